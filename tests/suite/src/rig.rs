@@ -11,22 +11,11 @@ use strandline_cuda_double::Double;
 
 use crate::check::PATIENCE;
 use crate::gate::{Gate, Words};
-use crate::kernels;
+use crate::{Need, Target, kernels};
 
 const GATES: usize = 256;
 /// Short, since a GPU is shared and cannot be interrupted.
 const GPU_PATIENCE_MS: u32 = 2000;
-
-/// Where a scenario runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// The CPU back end.
-    Cpu,
-    /// The CUDA back end, over a double of the driver.
-    CudaDouble,
-    /// The CUDA back end, on the first GPU.
-    Gpu,
-}
 
 /// One scenario's world.
 #[derive(Debug)]
@@ -51,8 +40,8 @@ fn open(target: Target, double: Option<&Double>, ordinal: usize) -> Result<Devic
         (Target::Cpu, _) => Device::open_private(BackendKind::Cpu, 0),
         _ => {
             // This one stays open, so that the context is not made again for each scenario.
-            Device::open(BackendKind::Cuda, 0)?;
-            Device::open_private(BackendKind::Cuda, ordinal % BackendKind::Cuda.device_count()?)
+            Device::open(target.backend(), 0)?;
+            Device::open_private(target.backend(), ordinal % target.backend().device_count()?)
         }
     }
 }
@@ -117,7 +106,7 @@ impl Rig {
         // Frees may wait for a whole GPU, so they must not be left to meet the next scenario's gates.
         let _ = device.finish();
         drop(device);
-        if target == Target::Gpu {
+        if target.is_hardware() {
             // Nor those of a second device, which closes in the background.
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
@@ -130,6 +119,11 @@ impl Rig {
     /// The scenario runs on another target.
     pub fn double(&self) -> &Double {
         self.double.as_ref().expect("this scenario needs the CUDA double")
+    }
+
+    /// Whether the target meets `need`.
+    pub fn has(&self, need: Need) -> bool {
+        self.target.has(need)
     }
 
     /// Whether the suite runs under a trace, which records events of its own round each command.
@@ -196,7 +190,7 @@ impl Rig {
         let on_host = PATIENCE.as_millis() as u32;
         words
             .patience_ms
-            .store(if self.target == Target::Gpu { GPU_PATIENCE_MS } else { on_host }, SeqCst);
+            .store(if self.target.is_hardware() { GPU_PATIENCE_MS } else { on_host }, SeqCst);
         Gate(words)
     }
 

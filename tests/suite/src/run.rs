@@ -30,7 +30,7 @@ pub struct Case {
 impl Case {
     /// Runs `scenario`, and panics if it fails or leaves something wrong behind.
     pub fn run(self, scenario: fn(&Rig) -> Result) {
-        let on_gpu = self.target == Target::Gpu;
+        let on_gpu = self.target.is_hardware();
         let _turn = on_gpu.then(|| GPU_TURN.lock().unwrap_or_else(PoisonError::into_inner));
         if on_gpu && self.faults && !child(self.path, &[]) {
             return;

@@ -10,7 +10,7 @@ use strandline::{
     Address, Buffer, Event, Grouping, Kernel, KernelAttribute, MemoryKind, Null, Outcome, Pointer,
     Pool, PoolOptions, Queue, QueueFlags, Range, Recorder, Result, Submit, Transfer,
 };
-use strandline_suite::{Rig, Target, assert_held, eventually, has_failed_a_call, scenarios};
+use strandline_suite::{Need, Rig, assert_held, eventually, has_failed_a_call, scenarios};
 
 scenarios! {
     a_loop_goes_through_chains_in_order,
@@ -20,7 +20,7 @@ scenarios! {
     another_queue_waits_for_just_its_event_inside_a_chain,
     a_waiting_chain_with_events_holds_up_no_other_queue,
     copies_fills_and_callbacks_keep_their_place,
-    #[no_cpu = "it holds nothing"]
+    #[needs(Chains)]
     every_other_command_first_sends_what_is_held,
     a_buffer_outlives_the_held_launches_that_use_it,
     each_stream_of_an_out_of_order_queue_has_its_own_chains,
@@ -29,11 +29,11 @@ scenarios! {
     every_wait_and_query_sends_held_work,
     chains_survive_a_change_of_attributes_and_the_unloading_of_a_module,
     threads_share_a_batched_queue,
-    #[no_cpu = "it holds nothing"]
+    #[needs(Chains)]
     a_first_launch_is_not_held_and_later_ones_are,
-    #[no_cpu = "it holds nothing"]
+    #[needs(Chains)]
     some_queues_never_hold_a_launch,
-    #[no_cpu = "it has no streams to share"]
+    #[needs(Cuda)]
     a_native_command_pauses_batching_and_an_export_ends_it,
 }
 
@@ -71,7 +71,7 @@ pub fn take_sent() -> [u32; 2] {
 #[track_caller]
 pub fn assert_chained(rig: &Rig, launches: u32) {
     let [_, chained] = take_sent();
-    let excused = rig.target == Target::Cpu || has_failed_a_call();
+    let excused = !rig.has(Need::Chains) || has_failed_a_call();
     assert!(chained >= launches || excused, "{chained} went through chains");
 }
 
@@ -363,7 +363,7 @@ fn every_wait_and_query_sends_held_work(rig: &Rig) -> Result {
         let event = tally.step(rig.kernel("step"), queue.with_event(), 1)?;
         tally.steps(rig, &queue, 5)?;
         let last = queue.marker()?;
-        call(queue.clone(), if rig.target == Target::Cpu { last } else { event })?;
+        call(queue.clone(), if rig.has(Need::Chains) { event } else { last })?;
         eventually("the held launches ran", || tally.is_right());
     }
     tally.steps(rig, &queue, 5)?;

@@ -15,8 +15,7 @@ scenarios! {
     a_callback_can_submit_while_a_module_is_due_to_be_unloaded,
     a_callback_can_submit_while_another_thread_loads,
     a_callback_that_would_wait_for_ever_is_refused,
-    #[no_cuda_double = "its kernels cannot call the host"]
-    #[no_gpu = "its kernels cannot call the host"]
+    #[needs(Cpu)]
     a_cpu_kernel_cannot_leave_a_copy_to_its_stack_queued,
     a_panic_is_reported_once_and_the_queue_goes_on,
 }

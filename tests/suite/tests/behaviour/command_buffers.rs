@@ -20,8 +20,7 @@ scenarios! {
     replays_on_two_queues_take_turns,
     a_replay_keeps_its_place_among_held_launches,
     a_bad_command_is_refused_and_changes_nothing,
-    #[no_cpu = "it counts the driver's calls"]
-    #[no_gpu = "it counts the driver's calls"]
+    #[needs(CudaDouble)]
     a_replay_is_one_graph_launch,
 }
 

@@ -10,7 +10,7 @@ use strandline::{
     Buffer, Error, ErrorKind, Native, Pointer, Queue, QueueFlags, Range, Recorder, Result,
 };
 use strandline_cuda_double::code::OUT_OF_MEMORY;
-use strandline_suite::{Rig, Target, assert_held, refused, scenarios};
+use strandline_suite::{Need, Rig, Target, assert_held, refused, scenarios};
 
 use crate::command_buffers::{bare_step, step, stepped, wait_at};
 
@@ -18,13 +18,11 @@ scenarios! {
     a_native_command_runs_between_two_kernels_in_each_replay,
     a_native_command_that_fails_is_reported,
     a_closure_s_destructor_may_wait_and_panic,
-    #[no_cpu = "it needs a capture"]
+    #[needs(Cuda)]
     a_library_that_allocates_is_replayed_and_updated_around,
-    #[no_cpu = "it makes the driver fail"]
-    #[no_gpu = "it makes the driver fail"]
+    #[needs(CudaDouble)]
     a_replay_that_is_cut_short_still_orders_its_buffers,
-    #[no_cpu = "it calls the driver"]
-    #[no_gpu = "it calls the driver's double"]
+    #[needs(CudaDouble)]
     another_library_s_graph_is_recorded,
 }
 
@@ -71,7 +69,7 @@ fn a_native_command_that_fails_is_reported(rig: &Rig) -> Result {
     let mut recorder = Recorder::in_order(&rig.device);
     let fail = |_: &_| Err(Error::new(ErrorKind::Driver, "the library said no"));
     let mut outcome = recorder.record().native((), fail).map(drop);
-    if rig.target != Target::Cpu {
+    if rig.has(Need::Graphs) {
         let unwinds = || recorder.record().native((), |_| panic!("the library panicked"));
         catch_unwind(AssertUnwindSafe(unwinds)).expect_err("the panic should reach the caller");
     }

@@ -21,11 +21,9 @@ scenarios! {
     a_replay_stays_out_of_an_open_native_command,
     threads_never_see_half_a_replay,
     a_replay_does_not_wait_for_its_copies,
-    #[no_cpu = "it needs a capture"]
-    #[no_gpu = "it needs a capture"]
+    #[needs(CudaDouble)]
     a_replay_joins_the_capture_of_an_imported_stream,
-    #[no_cpu = "it makes the driver fail"]
-    #[no_gpu = "it makes the driver fail"]
+    #[needs(CudaDouble)]
     a_driver_without_graphs_gets_the_commands_one_by_one,
 }
 

@@ -11,11 +11,9 @@ scenarios! {
     replays_in_flight_keep_their_values,
     other_buffers_bring_their_own_order,
     a_bad_update_changes_nothing,
-    #[no_cpu = "it counts the driver's calls"]
-    #[no_gpu = "it counts the driver's calls"]
+    #[needs(CudaDouble)]
     a_launch_is_rewritten_in_place_unless_the_driver_refuses,
-    #[no_cpu = "it makes the driver fail"]
-    #[no_gpu = "it makes the driver fail"]
+    #[needs(CudaDouble)]
     an_update_that_the_driver_fails_changes_nothing,
 }
 

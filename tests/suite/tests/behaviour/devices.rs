@@ -11,10 +11,9 @@ scenarios! {
     a_copy_crosses_devices_from_either_side,
     a_copy_crosses_back_ends,
     a_copy_between_devices_follows_work_on_both,
-    #[no_cpu = "a copy between CPU devices blocks, so nothing can be left behind it"]
+    #[needs(PeerCopies)]
     later_work_on_the_source_follows_a_copy_between_devices,
-    #[no_cpu = "a copy between CPU devices blocks"]
-    #[no_gpu = "it makes one device fail and not the other"]
+    #[needs(CudaDouble)]
     a_fault_of_the_source_leaves_its_memory_to_a_queued_copy,
     a_command_follows_an_event_of_another_device,
     objects_of_another_device_are_refused,
@@ -22,7 +21,7 @@ scenarios! {
 
 fn a_device_describes_itself(rig: &Rig) -> Result {
     let (info, memory) = (rig.device.info(), rig.device.memory()?);
-    assert_eq!(info.backend, if rig.target == Target::Cpu { "cpu" } else { "cuda" });
+    assert_eq!(info.backend, rig.target.backend().to_string());
     assert!(!info.name.is_empty() && rig.device.to_string().starts_with(&info.name));
     assert!(0 < memory.free_bytes && memory.free_bytes <= memory.total_bytes, "{memory:?}");
     assert_eq!(memory.total_bytes, info.memory_bytes);

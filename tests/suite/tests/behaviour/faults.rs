@@ -8,7 +8,7 @@ use strandline::cpu::{Group, Out};
 use strandline::{BackendKind, Device, ErrorKind, QueueFlags};
 use strandline::{Buffer, ErrorKind::Fault, MemoryKind, Outcome, Range, Result, Source, Submit};
 use strandline_suite::{
-    Rig, Target, assert_held, eventually, has_failed_a_call, refused, scenarios,
+    Need, Rig, Target, assert_held, eventually, has_failed_a_call, refused, scenarios,
 };
 
 scenarios! {
@@ -22,14 +22,11 @@ scenarios! {
     a_callback_is_dropped_after_a_fault_that_no_call_has_seen,
     #[faults = "a kernel fails"]
     a_skipped_callback_may_panic_when_it_is_dropped,
-    #[no_cuda_double = "CUDA has no reset"]
-    #[no_gpu = "CUDA has no reset"]
+    #[needs(Reset)]
     a_callback_cannot_reset_its_device,
-    #[no_cuda_double = "CUDA has no reset"]
-    #[no_gpu = "CUDA has no reset"]
+    #[needs(Reset)]
     a_reset_revives_the_device_but_not_the_failed_work,
-    #[no_cuda_double = "only CPU kernels know their bounds"]
-    #[no_gpu = "only CPU kernels know their bounds"]
+    #[needs(Cpu)]
     a_cpu_kernel_out_of_bounds_faults_its_own_device_only,
 }
 
@@ -68,7 +65,7 @@ fn every_call_returns_the_fault(rig: &Rig) -> Result {
         // The driver may fail to describe the code.
         refused(outcome, Fault, &[if has_failed_a_call() { "code" } else { &fault }]);
     }
-    if rig.target != Target::Cpu {
+    if !rig.has(Need::Reset) {
         refused(rig.device.reset(), ErrorKind::Unsupported, &["reset"]);
         refused(queue.finish(), Fault, &[]);
     }

@@ -27,7 +27,7 @@ scenarios! {
     an_unknown_kernel_is_named,
     stated_limits_hold_and_the_block_can_be_foreseen,
     a_source_with_no_form_for_the_device_is_refused,
-    #[no_cpu = "the CPU compiles nothing"]
+    #[needs(Ptx)]
     a_syntax_error_gives_the_log,
 }
 

@@ -16,16 +16,19 @@ scenarios! {
     several_transfers_are_one_command,
     a_raw_copy_within_pinned_memory_does_not_block,
     a_copy_within_pinned_memory_follows_held_launches,
-    #[no_cpu = "it reads a source only when the copy runs"]
+    #[needs(EarlyReads)]
     an_ordinary_source_is_not_read_before_the_wait_list_is_done,
     hints_keep_their_place_and_change_no_byte,
+    #[needs(Pinning)]
     pinned_host_memory_serves_kernels,
     a_free_on_a_queue_lets_that_queue_reuse_the_memory,
     a_shared_free_waits_for_the_other_device,
     peer_access_can_be_given_and_taken_twice,
+    #[needs(VirtualMemory)]
     an_array_grows_in_place,
-    #[no_cuda_double = "its mappings share no bytes"]
+    #[needs(VirtualMemory, RealDriver)]
     physical_memory_keeps_its_bytes_from_one_mapping_to_the_next,
+    #[needs(VirtualMemory)]
     virtual_memory_comes_in_whole_units,
 }
 

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use strandline::cuda::{export_event, export_stream, import_event, import_stream};
 use strandline::{Buffer, Error, ErrorKind, Null, Pointer, Queue, QueueFlags, Range, Result};
-use strandline_suite::{Rig, Target, assert_held, refused, scenarios};
+use strandline_suite::{Need, Rig, Target, assert_held, refused, scenarios};
 
 use crate::SOON;
 
@@ -14,12 +14,11 @@ scenarios! {
     a_native_command_follows_the_buffers_that_it_declares,
     a_native_command_may_call_the_runtime,
     a_native_command_that_fails_leaves_the_queue_usable,
-    #[no_cpu = "the CPU has no streams to share"]
+    #[needs(Cuda)]
     a_finish_covers_foreign_work_on_a_shared_stream,
-    #[no_cpu = "the CPU has no events to share"]
+    #[needs(Cuda)]
     an_event_goes_out_and_comes_back,
-    #[no_cuda_double = "it is a CUDA device"]
-    #[no_gpu = "it is a CUDA device"]
+    #[needs(NotCuda)]
     only_a_cuda_device_has_cuda_handles,
 }
 
@@ -64,12 +63,12 @@ fn a_native_command_follows_the_buffers_that_it_declares(rig: &Rig) -> Result {
         ran = true;
         Ok(())
     });
-    if rig.target == Target::Cpu {
+    if !rig.has(Need::SharedStreams) {
         refused(outcome, ErrorKind::TimedOut, &[]);
     } else {
         assert_held(&outcome?);
     }
-    assert_eq!(ran, rig.target != Target::Cpu);
+    assert_eq!(ran, rig.has(Need::SharedStreams));
     Ok(())
 }
 

@@ -19,20 +19,17 @@ use crate::pools::{DEVICE, MIB, unused, used_and_reserved};
 
 scenarios! {
     a_resource_is_shared_and_gets_memory_back_after_its_last_use,
-    #[no_cpu = "it has no native pools"]
+    #[needs(Cuda)]
     native_pools_of_every_kind_order_their_frees,
-    #[no_cpu = "it has no native pools"]
+    #[needs(Cuda)]
     a_native_pool_has_every_property_and_attribute,
-    #[no_cpu = "it has no native pools"]
+    #[needs(Cuda)]
     a_native_handle_is_released_borrowed_and_adopted,
-    #[no_cpu = "it has no native pools"]
-    #[no_cuda_double = "it imports nothing"]
+    #[needs(Cuda, RealDriver)]
     the_driver_accepts_what_is_exported,
-    #[no_cpu = "it has one device"]
-    #[no_gpu = "it needs two GPUs"]
+    #[needs(CudaDouble)]
     access_is_given_for_each_peer,
-    #[no_cpu = "it counts the driver's calls"]
-    #[no_gpu = "it counts the driver's calls"]
+    #[needs(CudaDouble)]
     a_warm_pool_never_calls_the_driver,
     direct_allocation_keeps_a_pools_counts_and_limit,
 }

@@ -10,21 +10,16 @@ use strandline_cuda_double::{Double, Fault, code};
 use strandline_suite::{Rig, Target, child, eventually, refused, scenarios};
 
 scenarios! {
-    #[no_cpu = "a CPU kernel has no bare addresses to get wrong"]
+    #[needs(Cuda)]
     #[faults = "a kernel writes to address 8"]
     an_illegal_address_fails_every_queue_and_the_process_ends_cleanly,
-    #[no_cpu = "it concerns CUDA's driver"]
+    #[needs(Cuda)]
     a_forked_child_is_refused_and_its_parent_goes_on,
 }
 
 /// As [`child`], for the scenario `name` of the module at `path`.
 pub fn alone(rig: &Rig, path: &str, name: &str, variables: &[(&str, &str)]) -> bool {
-    let target = match rig.target {
-        Target::Cpu => "cpu",
-        Target::CudaDouble => "cuda_double",
-        Target::Gpu => "gpu",
-    };
-    child(&format!("{path}::{target}::{name}"), variables)
+    child(&format!("{path}::{}::{name}", rig.target.module()), variables)
 }
 
 /// On a GPU the harness runs it in a child, and requires that to exit with status 0.

@@ -22,17 +22,13 @@ scenarios! {
     a_callback_may_submit_a_large_raw_copy,
     too_many_threads_are_refused,
     a_large_copy_is_timed,
-    #[no_cpu = "it counts the driver's calls"]
-    #[no_gpu = "it counts the driver's calls"]
+    #[needs(CudaDouble)]
     only_large_copies_of_ordinary_memory_are_staged,
-    #[no_cpu = "it uses up pinned memory"]
-    #[no_gpu = "it uses up pinned memory"]
+    #[needs(CudaDouble)]
     copies_work_without_pinned_memory,
-    #[no_cpu = "it fails a driver call"]
-    #[no_gpu = "it fails a driver call"]
+    #[needs(CudaDouble)]
     a_failed_piece_fails_its_copy_alone,
-    #[no_cpu = "it fails a driver call"]
-    #[no_gpu = "it fails a driver call"]
+    #[needs(CudaDouble)]
     #[faults = "the driver reports an illegal address"]
     a_fault_ends_a_staged_copy,
 }

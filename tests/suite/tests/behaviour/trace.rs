@@ -9,7 +9,7 @@ use strandline::cpu::Group;
 use strandline::{
     BackendKind, Buffer, Device, ErrorKind, Pool, PoolOptions, QueueFlags, Range, Result, Source,
 };
-use strandline_suite::{Case, Rig, Target, eventually, refused};
+use strandline_suite::{Case, Need, Rig, Target, eventually, on_each_target, refused};
 use tempfile::TempDir;
 
 const VARIABLE: &str = "STRANDLINE_TRACE";
@@ -148,7 +148,7 @@ fn work_has_tracks_times_arrows_and_counters(target: Target) {
     assert!(trace.with("name", "thread_name").iter().any(|name| name["tid"] == add["tid"]));
     assert!(trace.with("name", "fill").iter().any(|fill| fill["args"]["bytes"] == 40));
 
-    assert_eq!(trace.with("name", "replay").len(), usize::from(target != Target::Cpu));
+    assert_eq!(trace.with("name", "replay").len(), usize::from(target.has(Need::Graphs)));
 
     let arrows = trace.arrows();
     let [_, copy] = arrows.iter().find(|[from, _]| *from == gated).expect("an arrow");
@@ -237,45 +237,13 @@ fn a_fault_and_an_abort_leave_the_kernel_named(target: Target) {
     Trace::read(&path, "]").expect("whole events").only("fault (not seen to finish)");
 }
 
-macro_rules! on {
-    ($module:ident, $target:ident, $($(#[$attribute:meta])* $name:ident),*) => {
-        mod $module {$(
-            #[test]
-            $(#[$attribute])*
-            fn $name() {
-                super::$name(super::Target::$target);
-            }
-        )*}
-    };
+on_each_target! {
+    work_has_tracks_times_arrows_and_counters,
+    #[needs(Chains)]
+    batches_hold_their_kernels,
+    devices_share_the_file,
+    a_fault_and_an_abort_leave_the_kernel_named,
 }
-
-on!(
-    cpu,
-    Cpu,
-    work_has_tracks_times_arrows_and_counters,
-    devices_share_the_file,
-    a_fault_and_an_abort_leave_the_kernel_named
-);
-on!(
-    cuda_double,
-    CudaDouble,
-    work_has_tracks_times_arrows_and_counters,
-    batches_hold_their_kernels,
-    devices_share_the_file,
-    a_fault_and_an_abort_leave_the_kernel_named
-);
-on!(
-    gpu,
-    Gpu,
-    #[ignore = "needs a GPU"]
-    work_has_tracks_times_arrows_and_counters,
-    #[ignore = "needs a GPU"]
-    batches_hold_their_kernels,
-    #[ignore = "needs a GPU"]
-    devices_share_the_file,
-    #[ignore = "needs a GPU"]
-    a_fault_and_an_abort_leave_the_kernel_named
-);
 
 /// Runs a kernel of this name on a device that is never closed.
 fn launch(name: &str, times: usize) {

@@ -53,7 +53,7 @@ fn asked(variable: &str) -> Option<usize> {
 }
 
 fn run(rig: &Rig, flags: QueueFlags) -> Result {
-    let (usual, burst) = if rig.target == Target::Gpu { (20, 2000) } else { (2, 800) };
+    let (usual, burst) = if rig.target.is_hardware() { (20, 2000) } else { (2, 800) };
     let (programs, burst) = (asked(PROGRAMS).unwrap_or(usual), asked(BURST).unwrap_or(burst));
     let (device, source) = (&rig.device, &source(rig));
     let setting = Setting { device, source, flags, burst, viewed: &|_, _| {} };

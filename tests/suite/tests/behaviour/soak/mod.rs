@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Instant;
 
 use strandline::{Device, MemoryKind, PoolAttribute, QueueFlags, Result};
-use strandline_suite::{Rig, Target, scenarios};
+use strandline_suite::{Need, Rig, Target, scenarios};
 
 use worker::{Common, Worker};
 
@@ -93,13 +93,13 @@ fn gauges(target: Target, device: &Device, full: bool) -> Vec<Gauge<'_>> {
     };
     let count = |objects: &'static AtomicI64| || objects.load(Relaxed);
     // Without a GPU, the pools' memory is on the heap.
-    let heap = if target == Target::Gpu { 32 * MIB } else { 128 * MIB };
+    let heap = if target.is_hardware() { 32 * MIB } else { 128 * MIB };
     let mut gauges = vec![
         gauge("heap_bytes", [if full { 256 * KIB } else { 32 * KIB }, heap], heap_bytes),
         gauge("device_pool_bytes", [0, 64 * MIB], reserved(MemoryKind::Device)),
         gauge("pinned_pool_bytes", [0, 32 * MIB], reserved(MemoryKind::Pinned)),
     ];
-    if target != Target::Cpu {
+    if target.has(Need::Cuda) {
         gauges.extend([
             gauge("streams", [1, 200], count(&census::STREAMS)),
             gauge("events", [16, 500], count(&census::EVENTS)),
@@ -108,7 +108,7 @@ fn gauges(target: Target, device: &Device, full: bool) -> Vec<Gauge<'_>> {
         ]);
     }
     // Other tests move the second, and a short run is still touching new pages of its pools.
-    if full && target == Target::Gpu {
+    if full && target.is_hardware() {
         let used = || device.memory().map(|memory| memory.total_bytes - memory.free_bytes);
         gauges.extend([
             gauge("resident_bytes", [512 * KIB, 96 * MIB], resident_bytes),
@@ -122,12 +122,12 @@ fn open(rig: &Rig) -> Result<Device> {
     // SAFETY: each of these is a driver that stays loaded, and the test has its own process.
     unsafe {
         match rig.target {
-            Target::Cpu => Ok(rig.device.clone()),
             Target::CudaDouble => census::open(|name| rig.double().resolve(name)),
             Target::Gpu => {
                 let driver = libloading::Library::new("libcuda.so.1").unwrap();
                 census::open(|name| driver.get(name).map_or(std::ptr::null(), |found| *found))
             }
+            _ => Ok(rig.device.clone()),
         }
     }
 }

@@ -1,0 +1,34 @@
+//! Where scenarios run, and what each of those places can do. A new target takes a line in the first
+//! table, its name in some lines of the second, and an arm in `Rig::new`'s `open` and in `source`.
+
+use strandline::BackendKind;
+
+use crate::expand::{needs, targets};
+
+// A target on hardware is ignored with the reason given. Scenarios that it cannot run go in the
+// second module, so that `--ignored` with the first as a filter leaves them out.
+targets! { $
+    /// The CPU back end.
+    Cpu: Cpu, in cpu;
+    /// The CUDA back end, over a double of the driver.
+    CudaDouble: Cuda, in cuda_double;
+    /// The CUDA back end, on the first GPU.
+    Gpu: Cuda, in gpu, "needs a GPU", else in gpu_unable;
+}
+
+needs! { $
+    Cpu, "needs the CPU back end": Cpu;
+    Cuda, "needs the CUDA back end": CudaDouble Gpu;
+    NotCuda, "needs a back end other than CUDA": Cpu;
+    CudaDouble, "needs the double of CUDA's driver": CudaDouble;
+    RealDriver, "needs more than a double of the driver does": Cpu Gpu;
+    Ptx, "needs a back end that compiles PTX": CudaDouble Gpu;
+    Chains, "needs a back end that holds launches and sends them in chains": CudaDouble Gpu;
+    Graphs, "needs a back end with graphs": CudaDouble Gpu;
+    SharedStreams, "needs a back end that shares its streams": CudaDouble Gpu;
+    PeerCopies, "needs copies between devices that do not block": CudaDouble Gpu;
+    EarlyReads, "needs a driver that reads ordinary memory when a copy is queued": CudaDouble Gpu;
+    Pinning, "needs a back end that can pin ordinary memory": Cpu CudaDouble Gpu;
+    VirtualMemory, "needs a back end with virtual memory": Cpu CudaDouble Gpu;
+    Reset, "needs a back end that can be reset": Cpu;
+}
