@@ -182,11 +182,6 @@ impl Device {
     }
 
     #[inline]
-    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, State>> {
-        self.0.state.try_lock()
-    }
-
-    #[inline]
     pub(crate) fn pools(&self) -> &Pools {
         &self.0.pools
     }

@@ -128,11 +128,9 @@ impl PoolRef {
     /// Frees an address, or tells that it is nothing to do with this pool.
     pub(crate) fn free_on(&self, address: Address, queue: Option<&Queue>) -> Result<bool> {
         let mut uses = ManyPoints::new();
-        // A submit can hold the device's lock for long, and a later stamp is as safe.
+        // Should the queue's heads not be known, a later stamp is as safe.
         let queue = queue.filter(|queue| {
-            self.device.try_lock().is_some_and(|mut state| {
-                state.runtime.queue_heads(queue.id(), |head| uses.push(head)).is_ok()
-            })
+            self.device.lock().runtime.queue_heads(queue.id(), |head| uses.push(head)).is_ok()
         });
         let mut books = self.books.lock();
         if let Some(block) = books.by_hand.remove(&address) {

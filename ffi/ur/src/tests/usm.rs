@@ -224,17 +224,13 @@ fn a_pool_for_a_queue_reuses_zeroes_counts_and_trims() {
         assert_eq!(ask(UR_USM_POOL_INFO_RELEASE_THRESHOLD_EXP), 4 << 20);
         assert_eq!(allocate(9 << 20), (UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, NO_DATA));
 
-        let (mut first, gate) = (allocate(1000).1, hold(rig.queue));
-        // A free that meets the thread that watches the gate does not count as the queue's.
-        let is_reused = (0..20).any(|_| {
-            fill(rig.queue, first, 1000, &[7]);
-            assert_eq!(
-                [free(first), free(first)],
-                [UR_RESULT_SUCCESS, UR_RESULT_ERROR_INVALID_MEM_OBJECT]
-            );
-            std::mem::replace(&mut first, allocate(1000).1) == first
-        });
-        assert!(is_reused);
+        let (first, gate) = (allocate(1000).1, hold(rig.queue));
+        fill(rig.queue, first, 1000, &[7]);
+        assert_eq!(
+            [free(first), free(first)],
+            [UR_RESULT_SUCCESS, UR_RESULT_ERROR_INVALID_MEM_OBJECT]
+        );
+        assert_eq!(allocate(1000), (UR_RESULT_SUCCESS, first));
         drop(gate);
         assert_eq!(
             (read(rig, first, 1000), ask(UR_USM_POOL_INFO_USED_CURRENT_EXP)),

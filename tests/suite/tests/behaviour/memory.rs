@@ -165,20 +165,13 @@ fn pinned_host_memory_serves_kernels(rig: &Rig) -> Result {
 
 fn a_free_on_a_queue_lets_that_queue_reuse_the_memory(rig: &Rig) -> Result {
     let (queue, pool) = (rig.in_order()?, rig.device.pool(MemoryKind::Device));
-    let mut first = rig.by_hand(pool.allocate(1000, 1, &queue)?);
+    let first = rig.by_hand(pool.allocate(1000, 1, &queue)?);
     assert_eq!(rig.device.find_foreign(first), None);
     let gate = rig.hold(&queue)?;
     // SAFETY: nothing uses the memory.
     unsafe {
-        // A free that meets one of the runtime's threads does not count as the queue's.
-        for tries in 1.. {
-            queue.free(first)?;
-            let freed = std::mem::replace(&mut first, rig.by_hand(pool.allocate(1000, 1, &queue)?));
-            if first == freed {
-                break;
-            }
-            assert!(tries < 20, "the memory is never used again");
-        }
+        queue.free(first)?;
+        assert_eq!(pool.allocate(1000, 1, &queue)?, first);
         gate.open();
         queue.free(first)?;
         refused(queue.free(first), ErrorKind::InvalidValue, &["not a live allocation"]);
