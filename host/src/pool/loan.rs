@@ -152,7 +152,8 @@ impl PoolRef {
                 if ordered.is_some() {
                     follow.push(ready);
                 } else if let Err(error) = self.device.wait(ready, Deadline::NEVER) {
-                    self.device.retire_memory(None, memory);
+                    // The next attempt can then have these bytes again.
+                    memory.give_back(self.device(), smallvec::smallvec![ready]);
                     return Err(error);
                 }
                 Ok((aligned(base, request), Memory::Native(memory)))
@@ -209,11 +210,9 @@ impl PoolRef {
             // The driver's free waits for the whole device, so it is put off until that is quick.
             Memory::Driver(reserved) => device.retire_memory(None, reserved),
             Memory::Resource(memory) => device.retire_memory(uses, memory),
-            Memory::Native(mut memory) => {
+            Memory::Native(memory) => {
                 let uses = uses.unwrap_or_else(|| device.lock().runtime.heads().collect());
-                if memory.free_in_order(device, &uses).is_none() {
-                    device.retire_memory(Some(uses), memory);
-                }
+                memory.give_back(device, uses);
             }
         }
         self.let_go(self.books.lock())
@@ -221,6 +220,13 @@ impl PoolRef {
 }
 
 impl FromNative {
+    /// Frees the memory behind `uses`: in stream order, or else once they have passed.
+    fn give_back(mut self, device: &Device, uses: Points) {
+        if self.free_in_order(device, &uses).is_none() {
+            device.retire_memory(Some(uses), self);
+        }
+    }
+
     /// Frees the memory behind `uses`, if a stream can take that just now. That is the allocating
     /// queue's only if it would have nothing to wait for.
     fn free_in_order(&mut self, device: &Device, uses: &[Point]) -> Option<()> {
