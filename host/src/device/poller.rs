@@ -28,15 +28,11 @@ pub(crate) trait Watch: Send {
         false
     }
 
-    /// Called first if the device has faulted, when its work may still be running.
-    fn on_fault(&self, device: &Device) {
+    /// Called if the device has faulted, when its work may still be running. Tells whether this can
+    /// be dropped now.
+    fn on_fault(&self, device: &Device) -> bool {
         let _ = device;
-    }
-
-    /// Whether it must stay although its device has faulted.
-    fn outlasts_fault(&self, device: &Device) -> bool {
-        let _ = device;
-        false
+        true
     }
 }
 
@@ -159,10 +155,6 @@ impl Entry {
         }
         let faulted = state.runtime.fault().is_some();
         drop(state);
-        if faulted {
-            self.watch.on_fault(&self.device);
-            return !self.watch.outlasts_fault(&self.device);
-        }
-        self.points.is_empty()
+        if faulted { self.watch.on_fault(&self.device) } else { self.points.is_empty() }
     }
 }

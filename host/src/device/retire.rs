@@ -10,15 +10,12 @@ use crate::Device;
 struct Retired<T>(T);
 
 impl<T: Send> Watch for Retired<T> {
-    fn on_fault(&self, device: &Device) {
+    fn on_fault(&self, device: &Device) -> bool {
         let _recovering = device.0.recovery.lock();
         if device.lock().runtime.fault().is_some() {
             device.backend().abandon();
         }
-    }
-
-    fn outlasts_fault(&self, device: &Device) -> bool {
-        device.0.visits.load(SeqCst) > 0
+        device.0.visits.load(SeqCst) == 0
     }
 }
 
