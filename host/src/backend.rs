@@ -155,13 +155,14 @@ pub trait Stopwatch {
 /// A closure for [`Backend::call_host`].
 pub type HostCall = Box<dyn FnOnce() + Send>;
 
-/// A back end that can take a whole command buffer at once. The calls come with no lock held.
+/// A back end that can take a whole command buffer at once.
 pub trait Graphs {
     /// Gives `work` a stream, as in [`Backend::enter`], and takes down what it queues there. None of
-    /// that runs.
+    /// that runs. The device's lock is held until `work` is called.
     fn capture(&self, work: &mut dyn FnMut(RawStream)) -> DriverResult<Captured>;
 
-    /// Makes a graph. After [`DriverErrorKind::Unsupported`] the commands are issued one by one.
+    /// Makes a graph, with no lock held. After [`DriverErrorKind::Unsupported`] the commands are
+    /// issued one by one.
     fn build(&self, nodes: &[GraphNode<'_>]) -> DriverResult<Box<dyn Graph>>;
 }
 

@@ -217,7 +217,14 @@ fn native(device: &Device, work: NativeWork) -> Result<Action> {
         });
     };
     let mut outcome = Ok(());
-    let captured = graphs.capture(&mut |stream| outcome = work.lock()(&Native { stream }));
+    // A queue that an earlier closure made on this stream may still be polled. A poll checks for a
+    // capture and then asks, both under the lock, so none may begin in between.
+    let mut beginning = Some(device.lock());
+    let captured = graphs.capture(&mut |stream| {
+        beginning = None;
+        outcome = work.lock()(&Native { stream });
+    });
+    drop(beginning);
     // What spoilt a capture has failed in the closure too, which can say more.
     outcome?;
     let captured = captured

@@ -53,8 +53,9 @@ pub unsafe fn destroy_event(device: &Device, event: *mut c_void) -> Result {
 ///
 /// [`Queue::finish`] and events cover the other code's work on it too. While that code captures the
 /// stream into a graph, launches, copies and fills join the capture; what needs an event or a wait
-/// fails with [`ErrorKind::StreamUnavailable`]. `owner` is dropped once the queue has been dropped
-/// and our work on it has finished.
+/// fails with [`ErrorKind::StreamUnavailable`]. Finish the queue before a capture begins: a thread
+/// of ours may be asking after its work, and CUDA has no way to keep the two apart. `owner` is
+/// dropped once the queue has been dropped and our work on it has finished.
 ///
 /// # Errors
 /// The stream is of another context, or is the per-thread default stream, which would be a

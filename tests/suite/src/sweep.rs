@@ -20,7 +20,7 @@ const SECONDS: &str = "STRANDLINE_SUITE_SWEEP";
 const ALONE: &str = "STRANDLINE_SUITE_SWEEP_CHILD";
 
 /// The parts of paths that run only once, as an injected failure cannot be told from their own.
-const UNSWEPT: [&str; 10] = [
+const UNSWEPT: [&str; 11] = [
     // Processes of their own, or random programs.
     "::trace",
     "::process::",
@@ -31,6 +31,7 @@ const UNSWEPT: [&str; 10] = [
     "a_skipped_callback_may_panic_when_it_is_dropped",
     // The scenario calls the driver, holds its handle, or counts its calls to fail one.
     "another_library_s_graph_is_recorded",
+    "a_poll_of_an_earlier_capture_s_queue",
     "a_native_handle_is_released_borrowed_and_adopted",
     "a_fault_ends_a_staged_copy",
     "a_replay_that_is_cut_short_still_orders_its_buffers",

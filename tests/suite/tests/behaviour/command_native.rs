@@ -24,6 +24,8 @@ scenarios! {
     a_replay_that_is_cut_short_still_orders_its_buffers,
     #[needs(CudaDouble)]
     another_library_s_graph_is_recorded,
+    #[needs(CudaDouble)]
+    a_poll_of_an_earlier_capture_s_queue_spoils_no_later_one,
 }
 
 /// Another library's step with `k` of 7.
@@ -192,6 +194,30 @@ fn a_library_that_allocates_is_replayed_and_updated_around(rig: &Rig) -> Result 
         expected.extend([7, 7, 2, 38]);
         assert_eq!(queues[0].to_vec(&state)?, stepped(expected));
     }
+    Ok(())
+}
+
+fn a_poll_of_an_earlier_capture_s_queue_spoils_no_later_one(rig: &Rig) -> Result {
+    let mut state = Buffer::zeroed(&rig.in_order()?, 1)?;
+    let (sender, checks) = channel();
+    // The reaper dwells on its check for a capture, so that the next one is about to begin.
+    rig.double().fail_calls(move |function| {
+        if std::thread::current().name() == Some("strandline-reap") {
+            _ = (function == "cuStreamIsCapturing").then(|| sender.send(()));
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        None
+    });
+    let mut recorder = Recorder::in_order(&rig.device);
+    for _ in 0..20 {
+        let work = library(rig, &state);
+        recorder.record().native((&mut state,), work)?;
+        checks.try_iter().for_each(drop);
+        let _ = checks.recv_timeout(Duration::from_millis(50));
+    }
+    let queue = rig.in_order()?;
+    queue.replay(&recorder.finish()?)?;
+    assert_eq!(queue.to_vec(&state)?, stepped([7; 20]));
     Ok(())
 }
 
