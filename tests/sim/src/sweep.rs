@@ -1,7 +1,7 @@
 //! Running a test once for each of its driver calls and each way in which that can fail.
 
 use std::fmt::Debug;
-use std::io::Write;
+use std::io::{Write, stderr};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
@@ -187,7 +187,10 @@ fn watchdog(patience: Duration) -> Sender<Injector> {
             }
         }
         // Not `eprintln!`, which the test runner would capture and never show.
-        let _ = writeln!(std::io::stderr(), "{REPLAY_VARIABLE}={run} replays this: {test} hangs");
+        let _ = match run.planned() {
+            Some(_) => writeln!(stderr(), "{REPLAY_VARIABLE}={run} replays this: {test} hangs"),
+            None => writeln!(stderr(), "{test} hangs, although no call has failed"),
+        };
         std::process::abort();
     });
     sender
