@@ -24,6 +24,10 @@ const ANCHOR_LIFE_NS: u64 = 1_000_000_000;
 /// The longest gap over which the driver still measures one anchor from another to a microsecond.
 const CHAIN_NS: u64 = 16_000_000_000;
 
+/// How early a marker may come out before its anchor is moved. A move can put times of different
+/// streams out of order, so the ordinary delay of a call is not worth one.
+const TOLERANCE_NS: u64 = 100_000;
+
 /// The spans kept for each stream, to fit later readings between.
 const KEPT_SPANS: usize = 1024;
 
@@ -213,7 +217,8 @@ impl Stopwatch for Clock {
 
 /// When `marker` was reached, as measured from its anchor.
 fn reached_ns(cuda: &Api, state: &mut MutexGuard<State>, marker: RawMarker) -> DriverResult<u64> {
-    let index = state.recording(marker)?.anchor;
+    let recording = state.recording(marker)?;
+    let index = recording.anchor;
     let Anchor { event, queued_ns, reached_ns, .. } = state.anchors[index];
     if reached_ns.is_none() && state.settled_near(queued_ns).is_none() {
         // Streams share hardware queues, so even an idle one can be held up by other work.
@@ -222,7 +227,16 @@ fn reached_ns(cuda: &Api, state: &mut MutexGuard<State>, marker: RawMarker) -> D
         MutexGuard::unlocked(state, wait)?;
     }
     let (anchor, anchor_ns) = state.settle(cuda, index)?;
-    Ok(anchor_ns.saturating_add_signed(elapsed_ns(cuda, anchor, marker)?))
+    let measured_ns = anchor_ns.saturating_add_signed(elapsed_ns(cuda, anchor, marker)?);
+    // No marker is reached before it is queued, so the anchor was later than its first ones showed.
+    let early_ns = recording.queued_ns.saturating_sub(measured_ns);
+    if early_ns <= TOLERANCE_NS {
+        return Ok(measured_ns);
+    }
+    if let Some(reached_ns) = &mut state.anchors[index].reached_ns {
+        *reached_ns += early_ns;
+    }
+    Ok(recording.queued_ns)
 }
 
 impl State {

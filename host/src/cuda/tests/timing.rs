@@ -74,3 +74,31 @@ fn an_anchor_that_is_held_up_does_not_move_times_back() -> Result {
         Ok(())
     })
 }
+
+#[test]
+fn an_anchor_that_is_held_up_with_its_first_markers_does_not_move_later_times_back() -> Result {
+    const HOLD: Duration = Duration::from_millis(500);
+    over_double(|double, device| {
+        let (queue, kernel) =
+            (device.queue(QueueFlags::PROFILING_ENABLE)?, kernel(device, "pause")?);
+        pause(&queue, &kernel, Duration::ZERO)?.times()?;
+        let clock = &cuda_of(device)?.clock;
+        let streams = [clock.stream().unwrap().0, crate::cuda::export_stream(&queue)? as u64];
+        let openers = streams.map(|stream| {
+            let (opener, wait) = gate();
+            double.foreign_work(stream, wait);
+            opener
+        });
+        clock.catch_up(DAY.as_nanos() as u64);
+        let held = pause(&queue, &kernel, Duration::ZERO)?;
+        double.advance_clock(HOLD);
+        clock.catch_up(clock.now_ns() + HOLD.as_nanos() as u64);
+        drop(openers);
+        let held = held.times()?;
+
+        let before_ns = clock.now_ns();
+        let times = pause(&queue, &kernel, Duration::ZERO)?.times()?;
+        assert!(times.start_ns >= before_ns.max(held.end_ns), "{times:?} after {before_ns}");
+        Ok(())
+    })
+}
