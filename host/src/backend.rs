@@ -104,6 +104,13 @@ pub unsafe trait Backend: Timestamps + Any + Send + Sync {
         None
     }
 
+    /// Whether [`Driver::copy`] may read `source`, or block on it, when it is called and not in the
+    /// stream's order. The host then first waits for whatever may write it.
+    fn reads_early(&self, source: crate::Address) -> bool {
+        let _ = source;
+        false
+    }
+
     /// Queues a copy, not empty, whose sides are both pinned. This may come with the device's
     /// lock held, so a back end whose [`Driver::copy`] would block on it must find another way.
     fn copy_pinned(&self, stream: RawStream, transfer: &Transfer) -> DriverResult {

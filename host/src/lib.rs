@@ -28,6 +28,7 @@ mod shared;
 mod source;
 mod staging;
 mod trace;
+mod vendor;
 
 pub use buffer::{Buffer, Slice, SliceMut, View, ViewMut};
 pub use bytemuck::Pod;

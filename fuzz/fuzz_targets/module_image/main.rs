@@ -6,6 +6,8 @@
 
 #[path = "../../../host/src/cuda/binary.rs"]
 mod binary;
+#[path = "../../../host/src/vendor/elf.rs"]
+mod elf;
 #[path = "../../../host/src/cuda/image.rs"]
 #[allow(dead_code, reason = "the back end uses more of it")]
 mod image;

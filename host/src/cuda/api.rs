@@ -4,13 +4,14 @@
 //! `newer`, with the version that brought it.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use super::declare::c_functions;
 use super::status::{check, is, missing};
 use super::sys::*;
 use crate::backend::{DriverError, DriverResult};
-use crate::{Error, ErrorKind, Result};
+pub(crate) use crate::vendor::{DriverId, not_available, output, symbol};
+use crate::{Error, Result};
 
 /// The oldest driver that we run on.
 const OLDEST_DRIVER: Version = Version(12_000);
@@ -204,10 +205,6 @@ c_functions! {
     linked through cust_raw;
 }
 
-/// Tells drivers apart. A process has one, except in tests.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct DriverId(usize);
-
 /// A CUDA version: 1000 times the major number and 10 times the minor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Version(pub(crate) c_int);
@@ -216,24 +213,6 @@ impl std::fmt::Display for Version {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", self.0 / 1000, self.0 % 1000 / 10)
     }
-}
-
-/// What a function writes through the pointer that `call` passes to it.
-#[inline]
-pub(crate) fn output<T: Default>(call: impl FnOnce(*mut T) -> DriverResult) -> DriverResult<T> {
-    let mut value = T::default();
-    call(&raw mut value)?;
-    Ok(value)
-}
-
-/// The address of `name` in `library`, or null.
-pub(crate) fn symbol(library: &libloading::Library, name: &CStr) -> *const c_void {
-    // SAFETY: any symbol's address can be read as a pointer.
-    unsafe { library.get::<*const c_void>(name) }.map_or(null(), |address| *address)
-}
-
-pub(crate) fn not_available(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::NotAvailable, message)
 }
 
 impl Api {

@@ -3,16 +3,13 @@
 //! This catches a file that is cut off or whose headers are damaged. The code inside is the driver's
 //! to judge.
 
+use super::elf::{self, Checked, ELF_HEADER_BYTES, ELF_MAGIC, at_least, number, part};
 use super::image::{Stated, required_blocks};
 use super::sys::{CU_JIT_INPUT_CUBIN, CU_JIT_INPUT_FATBINARY, CUjitInputType};
 use crate::backend::Param;
 
-const ELF_MAGIC: &[u8] = b"\x7fELF";
 const FATBIN_MAGIC: &[u8] = &0xBA55_ED50_u32.to_le_bytes();
 
-const ELF_HEADER_BYTES: u64 = 64;
-const SEGMENT_HEADER_BYTES: u64 = 56;
-const SECTION_HEADER_BYTES: u64 = 64;
 const MACHINE_CUDA: u64 = 190;
 
 /// The section types that have a size but no bytes in the file: `SHT_NOBITS`, and CUDA's global,
@@ -30,8 +27,6 @@ const INFO_REQUIRED_BLOCK: u8 = 0x10;
 const INFO_PARAM: u8 = 0x17;
 const INFO_LONG_PARAM: u8 = 0x45;
 
-type Checked<T> = Result<T, String>;
-
 /// Checks a cubin or a fatbin. `None` if `bytes` begin as neither does.
 pub(super) fn check(bytes: &[u8]) -> Option<(CUjitInputType, Checked<Stated>)> {
     let begins =
@@ -48,44 +43,6 @@ pub(super) fn check(bytes: &[u8]) -> Option<(CUjitInputType, Checked<Stated>)> {
     Some((kind, checked.map(|()| stated)))
 }
 
-/// The `length` bytes at `offset`, which are the image's `what`.
-fn part<'a>(bytes: &'a [u8], what: &str, offset: u64, length: u64) -> Checked<&'a [u8]> {
-    let end = u128::from(offset) + u128::from(length);
-    if end > bytes.len() as u128 {
-        return Err(format!("{what} would end at byte {end} of {}", bytes.len()));
-    }
-    Ok(&bytes[offset as usize..end as usize])
-}
-
-/// The little-endian number of `N` bytes at `offset` in a header whose length has been checked.
-fn number<const N: usize>(header: &[u8], offset: usize) -> u64 {
-    let mut bytes = [0; 8];
-    bytes[..N].copy_from_slice(&header[offset..offset + N]);
-    u64::from_le_bytes(bytes)
-}
-
-fn at_least(what: &str, bytes: u64, least_bytes: u64) -> Checked<u64> {
-    if bytes < least_bytes {
-        return Err(format!("{what} has {bytes} bytes and needs {least_bytes}"));
-    }
-    Ok(bytes)
-}
-
-/// The `count` headers of a table.
-fn table<'a>(
-    bytes: &'a [u8],
-    what: &str,
-    (offset, count): (u64, u64),
-    (stride_bytes, least_bytes): (u64, u64),
-) -> Checked<Vec<&'a [u8]>> {
-    if count == 0 {
-        return Ok(Vec::new());
-    }
-    at_least(&format!("an entry of {what}"), stride_bytes, least_bytes)?;
-    let table = part(bytes, what, offset, count.saturating_mul(stride_bytes))?;
-    Ok(table.chunks_exact(stride_bytes as usize).collect())
-}
-
 fn cubin(bytes: &[u8], stated: &mut Stated) -> Checked<()> {
     let header = part(bytes, "its header", 0, ELF_HEADER_BYTES)?;
     let machine = number::<2>(header, 18);
@@ -96,41 +53,7 @@ fn cubin(bytes: &[u8], stated: &mut Stated) -> Checked<()> {
         ));
     }
 
-    let place = (number::<8>(header, 32), number::<2>(header, 56));
-    let stride = (number::<2>(header, 54), SEGMENT_HEADER_BYTES);
-    for segment in table(bytes, "its segment table", place, stride)? {
-        part(bytes, "a segment", number::<8>(segment, 8), number::<8>(segment, 32))?;
-    }
-
-    // A count or an index too large for the file's header is kept in the first section's.
-    let offset = number::<8>(header, 40);
-    let first = part(bytes, "its section table", offset, SECTION_HEADER_BYTES)?;
-    let count = match number::<2>(header, 60) {
-        0 => number::<8>(first, 32),
-        count => count,
-    };
-    let names_index = match number::<2>(header, 62) {
-        0xffff => number::<4>(first, 40),
-        index => index,
-    };
-    let stride = (number::<2>(header, 58), SECTION_HEADER_BYTES);
-    let mut sections = Vec::new();
-    for section in table(bytes, "its section table", (offset, count), stride)? {
-        let contents = match number::<4>(section, 4) {
-            kind if kind == 0 || EMPTY_SECTIONS.contains(&kind) => &[],
-            _ => part(bytes, "a section", number::<8>(section, 24), number::<8>(section, 32))?,
-        };
-        sections.push((number::<4>(section, 0), contents));
-    }
-
-    let (_, names) = sections
-        .get(names_index as usize)
-        .ok_or_else(|| format!("its section names are in section {names_index} of {count}"))?;
-    for (name_offset, contents) in &sections {
-        let name = names.get(*name_offset as usize..).unwrap_or_default();
-        let name = std::ffi::CStr::from_bytes_until_nul(name).map_err(|_| {
-            format!("a section's name at byte {name_offset} runs past the {} of names", names.len())
-        })?;
+    for (name, contents) in elf::sections(bytes, &EMPTY_SECTIONS)? {
         if let Some(kernel) = name.to_string_lossy().strip_prefix(".nv.info.") {
             stated.required_blocks.extend(required_block(contents).map(|it| (kernel.into(), it)));
             stated.params.extend(params(contents).map(|params| (kernel.into(), params)));

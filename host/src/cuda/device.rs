@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::api::{Api, Version, not_available, output};
-use super::clock::Clock;
 use super::context::Context;
 use super::fill::FillKernel;
 use super::host_call::{self, HostCalls};
@@ -15,12 +14,13 @@ use super::module::Module;
 use super::status::log_failure;
 use super::sys::*;
 use crate::backend::*;
+use crate::vendor::clock::Clock;
 use crate::{DeviceInfo, Error, ErrorKind, MemoryInfo, Result, Source};
 
 /// The CUDA back end. It must never be public: its safe methods trust raw handles and addresses.
 pub(crate) struct Cuda {
     pub(super) context: Arc<Context>,
-    pub(super) clock: Clock,
+    pub(super) clock: Clock<Context>,
     pub(super) fill_kernel: OnceLock<FillKernel>,
     /// The numbers of the lowest and the highest stream priority.
     pub(super) priorities: (c_int, c_int),
@@ -288,6 +288,11 @@ unsafe impl Backend for Cuda {
 
     fn staging_direction(&self, transfer: &Transfer) -> Option<Direction> {
         self.pageable_direction(transfer)
+    }
+
+    fn reads_early(&self, source: crate::Address) -> bool {
+        // A source that the driver fails to place may be ordinary.
+        !matches!(self.kind_at(source), Ok(Some(_)))
     }
 
     fn copy_pinned(&self, stream: RawStream, transfer: &Transfer) -> DriverResult {

@@ -23,15 +23,8 @@ fn ready(result: DriverResult) -> DriverResult<bool> {
 /// Gives `call` packed arguments in the form of a launch's `extra`.
 #[inline]
 pub(super) fn with_extra<T>(args: &[u8], call: impl FnOnce(*mut *mut c_void) -> T) -> T {
-    let mut arg_bytes = args.len();
-    let mut packed = [
-        CU_LAUNCH_PARAM_BUFFER_POINTER as *mut c_void,
-        args.as_ptr().cast_mut().cast(),
-        CU_LAUNCH_PARAM_BUFFER_SIZE as *mut c_void,
-        (&raw mut arg_bytes).cast(),
-        CU_LAUNCH_PARAM_END as *mut c_void,
-    ];
-    call(if args.is_empty() { null_mut() } else { packed.as_mut_ptr() })
+    let keys = [CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END];
+    crate::vendor::with_extra(keys, args, call)
 }
 
 impl Driver for Cuda {

@@ -9,6 +9,7 @@ use super::Cuda;
 use super::module::Handle;
 use super::sys::*;
 use crate::backend::{Backend, Driver, DriverResult, Fill, Launch, RawKernel, RawStream};
+pub(super) use crate::vendor::Memset;
 
 const PTX: &str = concat!(include_str!("fill.ptx"), include_str!("copy.ptx"), "\0");
 const ENTRY: &CStr = c"strandline_fill";
@@ -29,34 +30,6 @@ pub(super) struct FillKernel {
     raw: RawKernel,
     pub(super) copy: RawKernel,
     _module: Handle,
-}
-
-/// A fill that the driver can do itself.
-#[derive(Clone, Copy)]
-pub(super) struct Memset {
-    pub(super) dst: CUdeviceptr,
-    pub(super) value: u32,
-    pub(super) element_bytes: u32,
-    pub(super) count: usize,
-}
-
-impl Memset {
-    #[inline]
-    pub(super) fn of(fill: &Fill<'_>) -> Option<Self> {
-        let dst = fill.dst.0;
-        let (value, element_bytes) = match *fill.pattern {
-            [a] => (a.into(), 1),
-            [a, b] if dst.is_multiple_of(2) => (u16::from_le_bytes([a, b]).into(), 2),
-            [a, b, c, d] if dst.is_multiple_of(4) => (u32::from_le_bytes([a, b, c, d]), 4),
-            _ => return None,
-        };
-        Some(Self {
-            dst,
-            value,
-            element_bytes,
-            count: fill.bytes as usize / element_bytes as usize,
-        })
-    }
 }
 
 impl Cuda {

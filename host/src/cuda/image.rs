@@ -74,14 +74,14 @@ impl Image {
     }
 }
 
-pub(super) fn build_error(message: String) -> Error {
+pub(crate) fn build_error(message: String) -> Error {
     Error::new(ErrorKind::Build, message)
 }
 
 /// Source text as it would be from a clean file: UTF-8, with bare line feeds and no NUL.
 ///
 /// With no control character and only whole UTF-8, it cannot begin as a binary image does.
-pub(super) fn text(bytes: &[u8]) -> Result<String, String> {
+pub(crate) fn text(bytes: &[u8]) -> Result<String, String> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let text = text.trim_end_matches('\0').replace("\r\n", "\n");
     match text.char_indices().find(|(_, c)| c.is_ascii_control() && !c.is_whitespace()) {

@@ -10,21 +10,17 @@ mod abi;
 mod api;
 mod binary;
 mod chain;
-mod clock;
 mod context;
 mod copy;
 #[cfg(feature = "linked")]
 pub mod cust;
-mod declare;
 mod device;
 mod driver;
 mod fill;
-mod fork;
 mod graph;
 mod grouped;
 mod hardware;
-mod host_call;
-mod image;
+pub(crate) mod image;
 mod linker;
 mod mapping;
 mod module;
@@ -39,6 +35,7 @@ mod status;
 mod sys;
 #[cfg(test)]
 mod tests;
+mod timers;
 
 pub(crate) use device::Cuda;
 pub use linker::Linker;
@@ -56,6 +53,7 @@ pub use sensors::{Sensors, Throttling, sensors};
 
 use std::ffi::{CStr, c_void};
 
+use crate::vendor::{declare, elf, fork, host_call};
 use crate::{Device, Result};
 use api::Api;
 

@@ -12,6 +12,7 @@ use super::status::{failure, is};
 use super::sys::*;
 use super::{Cuda, nvrtc};
 use crate::backend::*;
+pub(super) use crate::vendor::log_text;
 use crate::{Address, Device, Error, ErrorKind, Kernel, KernelAttribute, Result, Source};
 
 /// A `CUmodule`.
@@ -66,11 +67,6 @@ impl Drop for Handle {
             self.context.dispose(move |cuda| unsafe { cuda.cuModuleUnload(raw as CUmodule) });
         }
     }
-}
-
-/// The text in a buffer that a compiler wrote a C string to.
-pub(super) fn log_text(buffer: &[u8]) -> String {
-    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().trim().into()
 }
 
 pub(super) fn join_logs(first: &str, second: &str) -> String {

@@ -4,7 +4,7 @@
 //! runs its cubins within one major version.
 #![allow(non_camel_case_types)]
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::path::{Path, PathBuf};
 use std::ptr::null;
 
@@ -12,10 +12,9 @@ use parking_lot::Mutex;
 
 use super::api::{Version, not_available, output, symbol};
 use super::declare::{c_functions, c_types};
-use super::image::{self, build_error};
-use super::module::log_text;
+use crate::Result;
 use crate::backend::{DriverError, DriverErrorKind, DriverResult};
-use crate::{Error, Result};
+use crate::vendor::rtc::{self, Compiler, Program};
 
 c_types! {
     handles { nvrtcProgram = _nvrtcProgram; }
@@ -74,42 +73,18 @@ pub(super) fn compile(
     options: &[String],
     target: Target,
 ) -> Result<(Vec<u8>, String)> {
-    let text =
-        image::text(text).map_err(|cause| build_error(format!("{name} is not text: {cause}")))?;
+    let text = rtc::source_text(name, text)?;
     let nvrtc = Nvrtc::system(target.driver)?;
-    let failed =
-        |error| Error::from_driver(error, None).context(format_args!("cannot compile {name}"));
 
     let mut options = options.to_vec();
     if !options.iter().any(|option| names_architecture(option)) {
-        let known = nvrtc.architectures().map_err(failed)?;
+        let known = nvrtc.architectures().map_err(|error| rtc::failed(name, error))?;
         options.push(architecture_option(&known, target.architecture));
     }
     let folders = Path::new(name).parent().map(Path::to_owned).into_iter();
     let folders = folders.chain(header_folders()).filter(|folder| folder.is_dir());
     options.extend(folders.map(|folder| format!("--include-path={}", folder.display())));
-
-    let c_string = |text: &str| {
-        CString::new(text).map_err(|_| build_error(format!("{text:?} has a NUL character")))
-    };
-    let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
-    let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-    let (c_text, c_name) = (c_string(&text)?, c_string(name)?);
-    // SAFETY: both are C strings, and no headers are given.
-    let raw = output(|out| unsafe {
-        nvrtc.nvrtcCreateProgram(out, c_text.as_ptr(), c_name.as_ptr(), 0, null(), null())
-    });
-    let program = Program { nvrtc, raw: raw.map_err(failed)? };
-    // SAFETY: the program is live, and each option is a C string.
-    let compiled =
-        unsafe { nvrtc.nvrtcCompileProgram(program.raw, options.len() as c_int, options.as_ptr()) };
-    let log = program.read(Nvrtc::nvrtcGetProgramLogSize, Nvrtc::nvrtcGetProgramLog);
-    let log = log_text(&log.map_err(failed)?);
-    match compiled {
-        Ok(()) => Ok((program.image().map_err(failed)?, log)),
-        Err(error) if log.is_empty() => Err(failed(error)),
-        Err(_) => Err(build_error(format!("cannot compile {name}:\n{log}"))),
-    }
+    rtc::compile(&nvrtc, name, &text, &options)
 }
 
 fn names_architecture(option: &str) -> bool {
@@ -183,39 +158,31 @@ impl Nvrtc {
     }
 }
 
-struct Program {
-    nvrtc: Nvrtc,
-    raw: nvrtcProgram,
-}
+impl Compiler for Nvrtc {
+    type Raw = nvrtcProgram;
 
-type Getter<T> = unsafe fn(&Nvrtc, nvrtcProgram, *mut T) -> DriverResult;
+    const LOG: rtc::Output<Self> = (Self::nvrtcGetProgramLogSize, Self::nvrtcGetProgramLog);
+    const DESTROY: rtc::Destroy<Self> = Self::nvrtcDestroyProgram;
 
-impl Program {
-    /// One of the program's outputs, by the pair of calls that give its size and its bytes.
-    fn read(&self, size: Getter<usize>, contents: Getter<c_char>) -> DriverResult<Vec<u8>> {
-        // SAFETY: the program is live.
-        let mut bytes = vec![0u8; output(|out| unsafe { size(&self.nvrtc, self.raw, out) })?];
-        if !bytes.is_empty() {
-            // SAFETY: there is room for as much as NVRTC said.
-            unsafe { contents(&self.nvrtc, self.raw, bytes.as_mut_ptr().cast()) }?;
-        }
-        Ok(bytes)
+    fn create(&self, text: &CStr, name: &CStr) -> DriverResult<nvrtcProgram> {
+        // SAFETY: both are C strings, and no headers are given.
+        output(|out| unsafe {
+            self.nvrtcCreateProgram(out, text.as_ptr(), name.as_ptr(), 0, null(), null())
+        })
+    }
+
+    unsafe fn compile(&self, program: nvrtcProgram, options: &mut [*const c_char]) -> DriverResult {
+        // SAFETY: the caller's promise.
+        unsafe { self.nvrtcCompileProgram(program, options.len() as c_int, options.as_ptr()) }
     }
 
     /// The cubin or, for a virtual architecture, which has none, the PTX.
-    fn image(&self) -> DriverResult<Vec<u8>> {
-        let cubin = self.read(Nvrtc::nvrtcGetCUBINSize, Nvrtc::nvrtcGetCUBIN)?;
+    fn image(program: &Program<'_, Self>) -> DriverResult<Vec<u8>> {
+        let cubin = program.read((Self::nvrtcGetCUBINSize, Self::nvrtcGetCUBIN))?;
         if cubin.is_empty() {
-            self.read(Nvrtc::nvrtcGetPTXSize, Nvrtc::nvrtcGetPTX)
+            program.read((Self::nvrtcGetPTXSize, Self::nvrtcGetPTX))
         } else {
             Ok(cubin)
         }
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the program is ours. This fails only for one that is not live.
-        let _ = unsafe { self.nvrtc.nvrtcDestroyProgram(&raw mut self.raw) };
     }
 }

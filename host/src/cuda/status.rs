@@ -6,6 +6,7 @@ use super::api::{Api, Version, output};
 use super::sys::*;
 use crate::Error;
 use crate::backend::{DriverError, DriverErrorKind, DriverResult};
+pub(crate) use crate::vendor::log_failure;
 
 /// The `call` of the error for a stream that is being captured.
 const CAPTURE_CHECK: &str = "cuStreamIsCapturing";
@@ -72,14 +73,6 @@ pub(crate) fn being_captured() -> DriverError {
 #[inline]
 pub(crate) fn is(error: DriverError, code: CUresult) -> bool {
     error.code == code.0
-}
-
-/// Logs the failure of a clean-up, which has no caller to tell. A lost device has been reported.
-pub(crate) fn log_failure(result: DriverResult) {
-    match result {
-        Err(error) if error.kind != DriverErrorKind::Fault => log::warn!("{error}"),
-        _ => {}
-    }
 }
 
 impl Api {

@@ -63,7 +63,6 @@ c_types! {
         CUDA_SUCCESS: CUresult = CUresult(0);
         CUDA_ERROR_INVALID_VALUE: CUresult = CUresult(1);
         CUDA_ERROR_OUT_OF_MEMORY: CUresult = CUresult(2);
-        CUDA_ERROR_NOT_INITIALIZED: CUresult = CUresult(3);
         CUDA_ERROR_DEINITIALIZED: CUresult = CUresult(4);
         CUDA_ERROR_STUB_LIBRARY: CUresult = CUresult(34);
         CUDA_ERROR_NO_DEVICE: CUresult = CUresult(100);

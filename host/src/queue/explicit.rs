@@ -86,9 +86,9 @@ impl Order<'_> {
         let cuda = cuda(device).filter(|_| !transfer.is_empty());
         let (direction, has_callbacks) =
             (device.stageable(transfer), device.staging().has_callbacks());
-        // A source that the driver fails to place may be ordinary.
         let read_early = (has_callbacks || !self.after.is_empty())
-            && cuda.is_some_and(|cuda| !matches!(cuda.kind_at(transfer.src), Ok(Some(_))));
+            && !transfer.is_empty()
+            && backend.reads_early(transfer.src);
         // A callback cannot wait, and a graph captures only what the driver is given.
         let is_captured = || match backend.check_shared(opened.stream) {
             Err(error) if error.kind == DriverErrorKind::Unavailable => Ok(true),
