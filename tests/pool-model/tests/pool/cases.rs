@@ -1,33 +1,10 @@
 //! Inputs that have broken other pools, and calls that a pool must refuse.
 
-use strandline_core::pool::{
-    Accept, Allocation, Block, Lane, PoolError, Request, Settings, SmallPool, Stamp,
-};
-use strandline_core::{Address, Point};
-use strandline_pool_model::{MixedTrace, Rig, Use};
+use strandline_core::Address;
+use strandline_core::pool::{Accept, Block, Lane, PoolError, Request, Settings, SmallPool, Stamp};
+use strandline_pool_model::Rig;
 
-const MIB: u64 = 1 << 20;
-
-fn growing() -> Rig {
-    Rig::new(Settings::growing(1, 256), usize::MAX)
-}
-
-fn limited(initial_bytes: u64, max_bytes: u64) -> Rig {
-    let mut settings = Settings::growing(1, 256);
-    (settings.initial_bytes, settings.max_bytes) = (initial_bytes, max_bytes);
-    Rig::new(settings, usize::MAX)
-}
-
-fn take(rig: &mut Rig, bytes: u64) -> Allocation {
-    rig.allocate(Request::new(bytes, Accept::Finished)).unwrap().0
-}
-
-/// Frees `block` behind a new command on `stream`, whose queue has the same number.
-fn free_behind(rig: &mut Rig, block: Allocation, stream: u32) -> Point {
-    let point = rig.submit(stream);
-    rig.pool.free(block.handle, Stamp::After(&[point]), Some(Lane(stream))).unwrap();
-    point
-}
+use crate::calls::{MIB, free_behind, growing, limited, take};
 
 #[test]
 fn a_small_initial_region_does_not_keep_a_pool_from_its_maximum() {
@@ -185,16 +162,4 @@ fn an_address_finds_its_allocation_among_many() {
         assert_eq!(found, [Some(block), Some(block), None]);
     }
     assert!(freed.iter().all(|block| rig.pool.find(block.address).is_none()));
-}
-
-#[test]
-fn the_mixed_trace_reserves_at_most_a_quarter_more_than_is_live() {
-    for usage in [Use::Never, Use::Lagging(0), Use::Lagging(100), Use::Lagging(u64::MAX)] {
-        for seed in 0..5 {
-            let mut trace = MixedTrace::new(seed, usage);
-            trace.run(20_000);
-            let overhead = trace.overhead();
-            assert!((1.0..=1.25).contains(&overhead), "{usage:?}, seed {seed}: {overhead}");
-        }
-    }
 }

@@ -1,4 +1,11 @@
 //! The core's pool: known hard cases, and random calls against the shadow model.
 
+mod books;
+mod calls;
 mod cases;
+mod costs;
+mod fit;
+mod growth;
+mod lending;
 mod model;
+mod trace;
