@@ -1,107 +1,13 @@
 //! The exact driver calls that the scheduler makes, on a device that runs only when told to.
 
-use lock_api::RawMutex;
 use strandline_core::driver::{
-    Driver, DriverErrorKind, Fill, Launch, MemoryKind, Priority, RawKernel, RawStream as On,
-    StreamKind,
+    Driver, DriverErrorKind, Launch, Priority, RawStream as On, StreamKind,
 };
-use strandline_core::runtime::{Command, Fixed, Locked, Observe, QueueId, SpinLock};
-use strandline_core::{Address, Error, Point, QueueFlags, Seq, TableKind};
-use strandline_sim::{Call, Job, Options, Pace, Sim};
+use strandline_core::runtime::{Command, Observe};
+use strandline_core::{Error, Point, QueueFlags, Seq, TableKind};
+use strandline_sim::Call;
 
-const IN_ORDER: QueueFlags = QueueFlags::empty();
-const OUT_OF_ORDER: QueueFlags = QueueFlags::OUT_OF_ORDER;
-
-struct Rig<const STREAMS: usize = 32> {
-    locked: Locked<SpinLock, Sim, Fixed<4, STREAMS, 512>>,
-    kernel: RawKernel,
-}
-
-fn rig() -> Rig {
-    Rig::with(|_| {})
-}
-
-impl<const STREAMS: usize> Rig<STREAMS> {
-    fn with(change: impl FnOnce(&mut Options)) -> Self {
-        let mut options = Options::default();
-        options.pace = Pace::Manual;
-        change(&mut options);
-        let sim = Sim::with_options(1, options);
-        let kernel = sim.register("nothing", |_| {});
-        Self { locked: Locked::new(SpinLock::INIT, sim, Fixed), kernel }
-    }
-
-    fn sim(&self) -> &Sim {
-        self.locked.driver()
-    }
-
-    fn queue(&self, flags: QueueFlags) -> QueueId {
-        self.locked.with(|runtime, _| runtime.create_queue(flags)).unwrap()
-    }
-
-    fn import(&self) -> (QueueId, On) {
-        let stream = self.sim().foreign_stream();
-        (self.locked.with(|runtime, _| runtime.import_queue(IN_ORDER, stream)).unwrap(), stream)
-    }
-
-    fn submit(
-        &self,
-        queue: QueueId,
-        command: Command<'_>,
-        after: &[Point],
-        observe: Observe,
-    ) -> Result<Point, Error> {
-        let ticket = self.locked.submit(queue, &command, after, observe, || self.sim().step());
-        ticket.map(|ticket| ticket.point)
-    }
-
-    fn nothing(&self) -> Launch<'static> {
-        Launch::new(self.kernel, [1; 3], [1; 3], &[])
-    }
-
-    fn launch(&self, queue: QueueId, after: &[Point]) -> Point {
-        self.submit(queue, Command::Launch(self.nothing()), after, Observe::No).unwrap()
-    }
-
-    fn event(&self, queue: QueueId) -> Result<Point, Error> {
-        self.submit(queue, Command::Launch(self.nothing()), &[], Observe::Event)
-    }
-
-    fn fill(&self, queue: QueueId, after: &[Point]) -> Point {
-        let byte: Address = self.sim().reserve(MemoryKind::Device, 1).unwrap();
-        let fill = Command::Fill(Fill::new(byte, 1, &[0]).unwrap());
-        self.submit(queue, fill, after, Observe::No).unwrap()
-    }
-
-    fn job(&self) -> Job {
-        self.sim().last_job().unwrap()
-    }
-
-    /// The deadline passes when the device can do no more.
-    fn finish(&self, queue: QueueId) -> Result<(), Error> {
-        self.locked.finish(queue, || self.sim().step())
-    }
-
-    fn wait(&self, point: Point) -> Result<(), Error> {
-        self.locked.wait(point, || self.sim().step())
-    }
-
-    /// The calls since the last time that put something on a stream.
-    fn queued(&self) -> Vec<Call> {
-        use Call::{Fill, Launch, Record, Wait};
-        let calls = self.sim().take_calls().into_iter();
-        calls.filter(|call| matches!(call, Launch(_) | Fill(_) | Record(_) | Wait(..))).collect()
-    }
-
-    /// The kind and priority of each stream made since the last time.
-    fn made(&self) -> Vec<(StreamKind, Priority)> {
-        let specs = self.sim().take_calls().into_iter().filter_map(|call| match call {
-            Call::CreateStream(spec) => Some((spec.kind, spec.priority)),
-            _ => None,
-        });
-        specs.collect()
-    }
-}
+use crate::rig::{IN_ORDER, OUT_OF_ORDER, Rig, rig};
 
 #[test]
 fn a_queue_never_used_makes_no_driver_call() {
@@ -151,7 +57,7 @@ fn a_chain_stays_on_its_stream_unless_the_driver_keeps_kinds_apart() {
     let mixed = [Launch(a), Fill(a), Launch(a)];
     let apart = [Launch(a), Record(a), Wait(b, a), Fill(b), Record(b), Wait(a, b), Launch(a)];
     for (mixes, expected) in [(true, &mixed[..]), (false, &apart)] {
-        let t = Rig::<2>::with(|options| options.capabilities.mixed_streams = mixes);
+        let t = Rig::sized(2, 512, |options| options.capabilities.mixed_streams = mixes);
         let queue = t.queue(OUT_OF_ORDER);
         t.launch(queue, &[t.fill(queue, &[t.launch(queue, &[])])]);
         assert_eq!(t.queued(), expected);
@@ -240,7 +146,7 @@ fn a_finish_during_another_covers_its_own_command() {
 
 #[test]
 fn a_finish_covers_more_streams_than_it_takes_at_a_time() {
-    let t = Rig::<32>::with(|options| options.capabilities.compute_streams = 20);
+    let t = Rig::with(|options| options.capabilities.compute_streams = 20);
     let queue = t.queue(OUT_OF_ORDER);
     let jobs = [(); 20].map(|()| (t.launch(queue, &[]), t.job()).1);
     t.finish(queue).unwrap();
@@ -264,7 +170,7 @@ fn a_finish_covers_foreign_work_on_an_imported_stream() {
 
 #[test]
 fn a_queue_empties_though_another_left_held_work_on_its_stream() {
-    let t = Rig::<2>::with(|options| options.holds_until_flush = true);
+    let t = Rig::sized(2, 512, |options| options.holds_until_flush = true);
     let [a, b] = [QueueFlags::USE_DEFAULT_STREAM; 2].map(|flags| t.queue(flags));
     t.wait(t.launch(a, &[])).unwrap();
     t.launch(b, &[]);
@@ -306,7 +212,7 @@ fn a_wait_that_timed_out_can_be_repeated_and_ignores_later_work() {
 
 #[test]
 fn a_refused_command_queues_nothing() {
-    let t = Rig::<1>::with(|_| {});
+    let t = Rig::sized(1, 512, |_| {});
     let (a, b) = (t.queue(OUT_OF_ORDER), t.queue(IN_ORDER));
     let first = t.launch(a, &[]);
     t.queued();
@@ -320,7 +226,7 @@ fn a_refused_command_queues_nothing() {
 
 #[test]
 fn one_long_kernel_does_not_cost_a_stream_for_each_short_one() {
-    let t = Rig::<32>::with(|options| options.capabilities.compute_streams = 32);
+    let t = Rig::with(|options| options.capabilities.compute_streams = 32);
     let queue = t.queue(OUT_OF_ORDER);
     let _gate = t.sim().hold_stream(On(1));
     for _ in 0..50 {
@@ -339,33 +245,4 @@ fn markers_are_recycled_though_nobody_waits() {
         t.sim().run();
     }
     assert_eq!(t.sim().counts().markers, 32);
-}
-
-#[test]
-fn a_repeated_random_round_stops_making_driver_objects() {
-    for seed in 0..40 {
-        let t = rig();
-        let queues = [IN_ORDER, OUT_OF_ORDER, OUT_OF_ORDER].map(|flags| t.queue(flags));
-        let round = || {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let mut points = Vec::new();
-            for _ in 0..40 {
-                let picks = (0..rng.u8(..3)).filter_map(|_| rng.choice(&points).copied());
-                let after: Vec<_> = picks.collect();
-                let command =
-                    if rng.u8(..8) == 0 { Command::Barrier } else { Command::Launch(t.nothing()) };
-                let observe = if rng.bool() { Observe::No } else { Observe::Event };
-                points.push(t.submit(queues[rng.usize(..3)], command, &after, observe).unwrap());
-            }
-            t.sim().run();
-            queues.iter().for_each(|&queue| t.finish(queue).unwrap());
-            (t.sim().counts().streams, t.sim().counts().markers)
-        };
-        let (streams, markers) = round();
-        (0..40).for_each(|_| _ = round());
-        let (late_streams, late_markers) = round();
-        assert_eq!(late_streams, streams, "program {seed}");
-        // The runtime's own marker, one in 256 commands of a stream, falls in only some rounds.
-        assert!(late_markers <= markers + streams, "program {seed}");
-    }
 }

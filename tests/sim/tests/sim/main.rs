@@ -2,10 +2,24 @@
 
 mod batch_model;
 mod batching;
+mod bench;
 mod calls;
+mod chains;
+mod choices;
 mod detectors;
+mod host_batching;
+mod lanes;
+mod lifetimes;
+mod markers;
 mod model;
+mod placing;
+mod polls;
 mod programs;
+mod random_batches;
+mod rig;
+mod rounds;
 mod runs;
 mod sweeps;
+mod tables;
 mod tracked;
+mod waste;

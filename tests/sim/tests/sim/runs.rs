@@ -3,9 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use strandline::{Kernel, Queue, QueueFlags, Range, Result, Source};
-use strandline_core::batch::{CHAIN_LAUNCHES, Placing, Runs, Tuning};
-use strandline_core::driver::{Launch, RawStream};
-use strandline_core::runtime::{Command, Fixed, Observe, Runtime};
+use strandline_core::batch::{CHAIN_LAUNCHES, Tuning};
 use strandline_sim::{Call, Options, Pace, Sim};
 
 const STREAMS: usize = 4;
@@ -21,30 +19,6 @@ fn manual_sim() -> Sim {
     options.capabilities.compute_streams = STREAMS as u32;
     options.capabilities.stream_depth = u32::MAX;
     Sim::with_options(1, options)
-}
-
-#[test]
-fn independent_launches_form_runs_only_late_in_a_burst() {
-    let (sim, mut runs, tuning) = (manual_sim(), Runs::default(), Tuning::default());
-    let kernel = sim.register("idle", |_| {});
-    let launch = Command::Launch(Launch::new(kernel, [1; 3], [1; 3], &[]));
-    let mut runtime = Runtime::new(&sim, Fixed::<1, 1, 32>);
-    let queue = runtime.create_queue(QueueFlags::empty()).unwrap();
-    let mut burst = |launches: usize, now_ns| {
-        let mut lengths: Vec<usize> = Vec::new();
-        for before in 0..launches {
-            match runs.next(&runtime, queue, kernel, now_ns, &tuning) {
-                Placing::Behind(_) => *lengths.last_mut().unwrap() += 1,
-                Placing::Anywhere | Placing::Leaving(_) => lengths.push(1),
-            }
-            assert!(lengths[lengths.len() - 1] <= (before / 32).max(1));
-            let ticket = runtime.submit(&sim, queue, &launch, [], Observe::No).unwrap();
-            runs.launched(ticket.point, RawStream(1), now_ns);
-        }
-        lengths
-    };
-    assert!(burst(4096, 0).ends_with(&[CHAIN_LAUNCHES; 32]));
-    assert_eq!(burst(256, tuning.hold_ns + 1), [1; 256]);
 }
 
 struct Burst<'a> {
