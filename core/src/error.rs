@@ -119,3 +119,47 @@ impl fmt::Display for Error {
 }
 
 impl core::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use std::string::ToString;
+
+    use super::*;
+    use crate::driver::DriverErrorKind as Kind;
+    use crate::{Seq, StreamId};
+
+    #[test]
+    fn errors_name_the_value_and_the_limit() {
+        let point = Point { stream: StreamId(2), seq: Seq(7) };
+        let (dst, src) = (Address(0x100), Address(0x180));
+        let driver = |kind| Error::from(DriverError::new(kind, "launch", 9));
+        for (error, words) in [
+            (driver(Kind::OutOfMemory), "out of memory in launch (code 9)"),
+            (driver(Kind::OutOfResources), "out of resources in"),
+            (driver(Kind::Invalid), "invalid value in"),
+            (driver(Kind::Unavailable), "not possible now in"),
+            (driver(Kind::Fault), "device fault in"),
+            (driver(Kind::Other), "driver error in"),
+            (Error::Full(TableKind::Markers), "table of Markers is full"),
+            (Error::Busy(point), "until command 7 of stream 2"),
+            (Error::TimedOut, "deadline"),
+            (Error::StaleHandle, "no live object"),
+            (Error::UnknownPoint(point), "stream 2 has had no command 7"),
+            (Error::CountOverflow, "at its maximum"),
+            (Error::CountAtZero, "already zero"),
+            (Error::UnsupportedFlags(QueueFlags::ON_DEVICE), "queue flags ON_DEVICE"),
+            (Error::BadRange { address: dst, bytes: 8 }, "8 bytes at 0x100"),
+            (Error::Overlap { dst, src }, "from 0x180 to 0x100"),
+            (
+                Error::PitchTooShort { pitch_bytes: 7, row_bytes: 8 },
+                "7 bytes is shorter than a row of 8",
+            ),
+            (
+                Error::PatternMismatch { pattern_bytes: 3, bytes: 8 },
+                "8 bytes are not a whole number of 3-byte",
+            ),
+        ] {
+            assert!(error.to_string().contains(words), "{error}");
+        }
+    }
+}

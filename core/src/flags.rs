@@ -284,4 +284,45 @@ mod tests {
             "the queue flag ON_DEVICE needs OUT_OF_ORDER_EXEC_MODE_ENABLE"
         );
     }
+
+    #[test]
+    fn the_bits_are_unified_runtimes_and_others_are_shown_as_a_number() {
+        assert!(QueueFlags::all().iter().map(|flag| flag.bits()).eq((0..12).map(|bit| 1 << bit)));
+        let odd = QueueFlags::from_bits_retain(0x1002);
+        assert_eq!(std::format!("{odd:?}"), "QueueFlags(PROFILING_ENABLE|0x1000)");
+        assert!(odd.validate().unwrap_err().to_string().starts_with("the bits 0x1000 name no"));
+        assert_eq!([odd, QueueFlags::PROFILING_ENABLE].map(QueueFlags::is_legal), [false, true]);
+    }
+
+    #[test]
+    fn a_flag_is_refused_where_it_could_not_be_honoured() {
+        type F = QueueFlags;
+        let able = Capabilities { priorities: true, timestamps: true, ..Capabilities::default() };
+        let on_device = F::ON_DEVICE | F::ON_DEVICE_DEFAULT;
+        let ranks = F::PRIORITY_LOW | F::PRIORITY_HIGH;
+        let defaults = F::USE_DEFAULT_STREAM | F::SYNC_WITH_DEFAULT_STREAM;
+        let own_stream = F::all() - F::USE_DEFAULT_STREAM;
+        for (flags, driver, imported, refused) in [
+            (own_stream, able, false, F::empty()),
+            (F::all(), able, false, ranks),
+            (own_stream, able, true, ranks | F::SYNC_WITH_DEFAULT_STREAM),
+            (own_stream, Capabilities { priorities: false, ..able }, false, ranks),
+            (own_stream, Capabilities { timestamps: false, ..able }, false, F::PROFILING_ENABLE),
+            (F::all(), Capabilities { default_stream: false, ..able }, false, ranks | defaults),
+        ] {
+            assert_eq!(flags.unsupported(&driver, imported), on_device | refused);
+        }
+    }
+
+    #[test]
+    fn flags_say_what_kind_of_stream_to_make() {
+        for (text, priority, default_stream) in [
+            ("", Priority::Normal, DefaultStream::Independent),
+            ("priority_low|sync_with_default_stream", Priority::Low, DefaultStream::Synchronised),
+            ("priority_high|use_default_stream", Priority::High, DefaultStream::Itself),
+        ] {
+            let flags = QueueFlags::parse(text).unwrap();
+            assert_eq!((flags.priority(), flags.default_stream()), (priority, default_stream));
+        }
+    }
 }

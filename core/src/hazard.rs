@@ -261,4 +261,15 @@ mod tests {
         hazards.record(Read, at(2, 1)).unwrap();
         assert!(hazards.before(Write).eq([at(1, 1), at(2, 1)]));
     }
+
+    #[test]
+    fn uses_are_not_asked_after_while_there_is_room_and_a_drain_gives_them_all() {
+        let mut hazards = Hazards::new([Use::default(); 3]);
+        hazards.record(Write, at(0, 1)).unwrap();
+        hazards.record(Read, at(1, 2)).unwrap();
+        hazards.reserve(|_| true).unwrap();
+        let mut drained = std::vec::Vec::new();
+        hazards.drain(|point| drained.push(point));
+        assert_eq!((drained, hazards.before(Write).count()), (std::vec![at(0, 1), at(1, 2)], 0));
+    }
 }

@@ -94,4 +94,13 @@ mod tests {
         assert!(past_the_wrap.reached_by(2));
         assert!(Seq(u64::from(u32::MAX)).reached_by(2));
     }
+
+    #[test]
+    fn a_counter_is_ahead_by_less_than_half_its_range() {
+        assert_eq!(
+            [1 << 31, (1 << 31) + 1].map(|counter| Seq(1).reached_by(counter)),
+            [true, false]
+        );
+        assert_eq!(Seq(1).next(), Seq(2));
+    }
 }

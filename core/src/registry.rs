@@ -178,4 +178,15 @@ mod tests {
         assert_eq!(letters.insert('b'), Ok(Handle { index: 0, generation: 1 }));
         assert_eq!(letters.get(last), Err(Error::StaleHandle));
     }
+
+    #[test]
+    fn a_live_object_is_counted_and_can_be_changed() {
+        let mut letters = registry();
+        let a = letters.insert('a').unwrap();
+        *letters.get_mut(a).unwrap() = 'b';
+        letters.retain(a).unwrap();
+        assert_eq!((letters.get(a), letters.count(a)), (Ok(&'b'), Ok(2)));
+        letters.insert('c').unwrap();
+        assert_eq!(letters.reserve(), Err(Error::Full(TableKind::Objects)));
+    }
 }

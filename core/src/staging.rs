@@ -212,6 +212,42 @@ mod tests {
         }
     }
 
+    #[test]
+    fn limits_keep_what_they_are_given_up_to_the_most_threads() {
+        let parts = |limits: Limits| (limits.threads(), limits.memory_bytes());
+        assert_eq!(parts(Limits::for_cores(100)), (8, 32 * MIB));
+        assert_eq!(Limits::new(64, 5).map(parts), Ok((64, 5)));
+        let refusal = std::format!("{}", Limits::new(65, 5).unwrap_err());
+        assert_eq!(refusal, "65 staging threads pass the limit of 64");
+    }
+
+    #[test]
+    fn a_thread_gets_2_mib_or_more_in_pieces_as_large_as_its_slots_allow() {
+        for (bytes, memory_bytes, threads, piece_bytes) in [
+            (4 * MIB, u64::MAX, 2, MIB),
+            (6 * MIB + 6, u64::MAX, 3, MIB),
+            (256 * MIB, u64::MAX, 8, 4 * MIB),
+            (256 * MIB, 32 * MIB, 8, 2 * MIB),
+            (256 * MIB, MIB, 2, MIB / 4),
+        ] {
+            let plan = plan(bytes, Limits::new(8, memory_bytes).unwrap(), 0).unwrap();
+            assert_eq!((plan.threads(), plan.piece(0).unwrap().bytes()), (threads, piece_bytes));
+        }
+    }
+
+    #[test]
+    fn rows_with_no_gaps_are_one_run_and_others_are_packed_in_their_slot() {
+        let first_piece = |src_pitch| {
+            let whole = Transfer::rows((DST, 1000), (SRC, src_pitch), 1000, 1 << 20).unwrap();
+            Plan::new(&whole, Limits::for_cores(8), 0).unwrap().piece(0).unwrap()
+        };
+        assert_eq!(Ok(first_piece(1000)), Transfer::new(DST, SRC, 2 * MIB));
+        let (slot, rows) = ((Address(4096), 1000), 2 * MIB / 1000);
+        let expected = [(slot, (SRC, 1024)), ((DST, 1000), slot)];
+        let expected = expected.map(|(dst, src)| Transfer::rows(dst, src, 1000, rows).unwrap());
+        assert_eq!(legs(&first_piece(1024), slot.0), expected);
+    }
+
     proptest! {
         #[test]
         fn pieces_cover_the_copy_once_and_fit_their_share_of_the_limits(

@@ -61,3 +61,38 @@ pub(crate) fn slot_mut<T>(table: &mut impl Table<T>, index: u32) -> Option<&mut 
 pub(crate) fn reach<T>(table: &mut impl Table<T>, index: u32) -> bool {
     index < NONE && (slot(table, index).is_some() || table.grow())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It has no slots, and says that it has grown.
+    struct Endless;
+
+    impl Table<u8> for Endless {
+        fn slots(&self) -> &[u8] {
+            &[]
+        }
+
+        fn slots_mut(&mut self) -> &mut [u8] {
+            &mut []
+        }
+
+        fn grow(&mut self) -> bool {
+            true
+        }
+    }
+
+    #[test]
+    fn a_slice_is_a_table_of_a_fixed_size() {
+        let mut table = &mut [4, 5][..];
+        *slot_mut(&mut table, 1).unwrap() = 6;
+        assert_eq!([1, 2, NONE].map(|index| slot(&table, index)), [Some(&6), None, None]);
+        assert_eq!([1, 2].map(|index| reach(&mut table, index)), [true, false]);
+    }
+
+    #[test]
+    fn no_table_grows_as_far_as_the_index_that_ends_a_list() {
+        assert_eq!([NONE - 1, NONE].map(|index| reach(&mut Endless, index)), [true, false]);
+    }
+}

@@ -200,6 +200,25 @@ mod tests {
         assert_eq!(Fill::new(Address(256), 8, &[7, 8]).unwrap().pattern, [7, 8]);
     }
 
+    #[test]
+    fn work_is_empty_if_any_of_its_sizes_is_zero() {
+        let launch = |grid| Launch::new(RawKernel(1), grid, [1; 3], &[]).is_empty();
+        assert_eq!(
+            [[0, 1, 1], [1, 0, 1], [1, 1, 0], [1; 3]].map(launch),
+            [true, true, true, false]
+        );
+        let spans = [(0, 2), (2, 0), (2, 3)].map(|(row, rows)| Transfer::span_bytes(row, rows, 8));
+        assert_eq!(spans, [0, 0, 18]);
+        assert!(Transfer::rows((Address::NULL, 8), (Address::NULL, 8), 8, 0).unwrap().is_empty());
+        assert!(Fill::new(Address::NULL, 0, &[1]).is_ok());
+    }
+
+    #[test]
+    fn sides_of_different_pitch_may_touch_but_not_interleave() {
+        let copy = |dst| Transfer::rows((Address(dst), 8), (Address(100), 16), 2, 2).is_ok();
+        assert_eq!([90, 91, 104, 117, 118].map(copy), [true, false, false, false, true]);
+    }
+
     proptest! {
         #[test]
         fn a_copy_of_one_pitch_is_refused_exactly_when_it_overlaps(

@@ -265,3 +265,66 @@ pub trait Timestamps: Driver {
     /// When two timed marks of one stream, both reached, were reached.
     fn span_ns(&self, start: &Mark, end: &Mark) -> DriverResult<(u64, u64)>;
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use core::cell::Cell;
+    use std::string::ToString;
+
+    use super::*;
+
+    /// A driver with only what it must have, whose work ends at once.
+    #[derive(Default)]
+    pub(crate) struct Bare {
+        /// The number of its newest marker.
+        pub(crate) recorded: Cell<Seq>,
+    }
+
+    impl Driver for Bare {
+        fn capabilities(&self) -> Capabilities {
+            Capabilities::default()
+        }
+
+        fn create_stream(&self, _: &StreamSpec) -> DriverResult<RawStream> {
+            Ok(RawStream(1))
+        }
+
+        fn destroy_stream(&self, _: RawStream) {}
+
+        fn record(&self, mark: &Mark) -> DriverResult {
+            self.recorded.set(mark.seq);
+            Ok(())
+        }
+
+        fn wait(&self, _: RawStream, _: &Mark) -> DriverResult {
+            Ok(())
+        }
+
+        fn is_reached(&self, _: &Mark) -> DriverResult<bool> {
+            Ok(true)
+        }
+
+        fn launch(&self, _: RawStream, _: &Launch<'_>) -> DriverResult {
+            Ok(())
+        }
+
+        fn copy(&self, _: RawStream, _: &Transfer) -> DriverResult {
+            Ok(())
+        }
+
+        fn fill(&self, _: RawStream, _: &Fill<'_>) -> DriverResult {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_driver_that_keeps_the_defaults_holds_nothing_and_claims_nothing() {
+        let (driver, stream) = (Bare::default(), RawStream(1));
+        assert_eq!(driver.create_marker(MarkerSpec::default()), Ok(RawMarker(0)));
+        assert_eq!(driver.offer_loose(&Mark::default()), Loose::RecordNow);
+        assert_eq!(driver.is_idle(stream), Ok(false));
+        assert_eq!([driver.flush(stream), driver.check_shared(stream)], [Ok(()); 2]);
+        let refusal = driver.reserve(MemoryKind::Device, 1).unwrap_err();
+        assert_eq!(refusal.to_string(), "not supported in reserve (code 0)");
+    }
+}

@@ -211,3 +211,24 @@ impl<S: Storage> Runtime<S> {
         Ok(self.has_passed(head))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Command, Fixed, Observe};
+    use super::*;
+    use crate::driver::tests::Bare;
+    use crate::{QueueFlags, Seq};
+
+    #[test]
+    fn a_stream_is_marked_before_a_32_bit_counter_could_fall_too_far_behind() {
+        for (head, recorded) in [((1 << 30) - 1, 0), (1 << 30, 1 << 30)] {
+            let driver = Bare::default();
+            let mut runtime = Runtime::new(&driver, Fixed::<1, 1, 1>);
+            let queue = runtime.create_queue(QueueFlags::empty()).unwrap();
+            runtime.submit(&driver, queue, &Command::Marker, [], Observe::No).unwrap();
+            runtime.timeline.streams.get_mut(0).unwrap().head = Seq(head);
+            runtime.poll(&driver).unwrap();
+            assert_eq!(driver.recorded.get(), Seq(recorded));
+        }
+    }
+}

@@ -32,6 +32,14 @@ fn stated_limits_only_tighten() {
     assert_eq!(both.required_block, Some([2, 2, 2]));
 }
 
+#[test]
+fn errors_name_the_value_and_the_limit() {
+    let part = GroupingError::PartCluster { axis: 2, cluster_groups: 4, groups: 6 };
+    assert_eq!(part.to_string(), "a cluster of 4 does not divide the 6 groups along z");
+    let many = GroupingError::TooManyGroups { groups: 24, limit: 23 };
+    assert_eq!(many.to_string(), "a cooperative launch has 24 groups, and only 23 fit at once");
+}
+
 proptest! {
     #[test]
     fn a_block_for_the_share_makes_whole_clusters(

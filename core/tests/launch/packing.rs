@@ -77,3 +77,12 @@ fn untyped_local_memory_is_aligned_for_any_type_that_fits() {
     let sizes = [0, 1, 3, 4, 12, 127, 128, 4000, usize::MAX];
     assert_eq!(sizes.map(untyped_local_align_bytes), [1, 1, 2, 4, 8, 64, 128, 128, 128]);
 }
+
+#[test]
+fn errors_name_the_value_and_the_limit() {
+    let message = |bytes: &[u8], align_bytes| {
+        packer(0, &mut [0; 4], None).value(bytes, align_bytes).unwrap_err().to_string()
+    };
+    assert_eq!(message(&[0; 5], 1), "the arguments reach 5 bytes, over the limit of 4");
+    assert!(message(&[0], 3).contains("index 0 is aligned to 3"));
+}

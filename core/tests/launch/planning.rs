@@ -179,3 +179,41 @@ fn a_failed_occupancy_query_is_returned_and_asked_again() {
     assert_eq!(plan(Err("no context".into())), Err("no context".into()));
     assert_eq!(plan(Ok(128)).unwrap().block, [128, 1, 1]);
 }
+
+#[test]
+fn an_exact_block_is_the_longest_that_fills_over_half_the_budget_or_else_the_largest() {
+    let block = |items: [u32; 3]| {
+        let plan = planner(|_| ()).plan(&Range::exact(items), 0, |_| Ok::<_, LaunchError>(16));
+        plan.unwrap().block
+    };
+    assert_eq!(block([9, 5, 1]), [9, 1, 1]);
+    assert_eq!(block([8, 3, 1]), [4, 3, 1]);
+    assert_eq!(block([3, 2, 3]), [3, 1, 3]);
+    assert_eq!(block([2, 1, 8]), [2, 1, 8]);
+    assert_eq!(block([7, 7, 1]), [7, 1, 1]);
+    assert_eq!(block([3, 7, 1]), [1, 7, 1]);
+}
+
+#[test]
+fn a_small_range_gets_a_whole_warp_along_its_own_axes() {
+    let mut narrow = planner(|kernel| kernel.max_block = [4, 2, 64]);
+    let ranges = [Range::padded(1), Range::padded([1, 1]), Range::padded([1, 1, 1])];
+    let blocks = ranges.map(|range| plan_on(&mut narrow, range).unwrap().block);
+    assert_eq!(blocks, [[4, 1, 1], [4, 2, 1], [4, 2, 4]]);
+}
+
+#[test]
+fn what_the_grid_limits_force_on_a_block_counts_towards_its_size() {
+    // The range needs at least this block to stay within the grid limits.
+    let block = |kernel: fn(&mut KernelLimits), [x, y, z]: [u64; 3]| {
+        let range = Range::padded([x * i32::MAX as u64, y * 65_535, z * 65_535]);
+        plan_on(&mut planner(kernel), range).unwrap().block
+    };
+    assert_eq!(block(|_| (), [1, 7, 7]), [4, 8, 8]);
+    assert_eq!(block(|_| (), [7, 15, 7]), [8, 16, 8]);
+    assert_eq!(block(|_| (), [7, 17, 7]), [7, 17, 7]);
+    assert_eq!(block(|kernel| kernel.max_block = [4; 3], [3; 3]), [4; 3]);
+    assert_eq!(block(|kernel| kernel.max_block = [3, 4, 4], [3; 3]), [3; 3]);
+    assert_eq!(block(|kernel| kernel.max_block = [4, 3, 4], [3; 3]), [3; 3]);
+    assert_eq!(block(|kernel| kernel.max_block = [4, 4, 3], [3; 3]), [3; 3]);
+}
