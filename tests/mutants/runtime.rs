@@ -1,0 +1,18 @@
+//! The scheduler's tests.
+
+#[path = "../sim/tests/sim"]
+mod sim {
+    mod calls;
+    mod choices;
+    mod lifetimes;
+    mod markers;
+    pub mod model;
+    mod placing;
+    mod polls;
+    mod programs;
+    pub mod rig;
+    mod rounds;
+    pub mod tables;
+}
+
+use sim::{model, rig, tables};
