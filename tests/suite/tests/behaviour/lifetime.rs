@@ -7,7 +7,9 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::task::{Context, Waker};
 
 use strandline::{Buffer, MemoryKind, Null, Queue, Range, Result};
-use strandline_suite::{Rig, assert_held, assert_pending, eventually, scenarios};
+use strandline_suite::{
+    Rig, assert_held, assert_pending, eventually, has_failed_a_call, scenarios,
+};
 
 use crate::KINDS;
 
@@ -95,7 +97,11 @@ fn everything_is_dropped_in_any_order_on_other_threads(rig: &Rig) -> Result {
             std::thread::spawn(|| drop(object)).join().expect("a drop does not panic");
         }
         drop(release);
-        assert_eq!(seen.recv().unwrap()?, turn as u32 + 100);
+        match seen.recv() {
+            Ok(value) => assert_eq!(value?, turn as u32 + 100),
+            // A fault drops the callback, and no object is left to report it.
+            Err(_) => assert!(has_failed_a_call(), "the callback never ran"),
+        }
     }
     Ok(())
 }

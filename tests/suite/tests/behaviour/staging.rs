@@ -1,6 +1,7 @@
 //! Large copies of ordinary host memory: their bytes, their order, their limits and their failures.
 
 use std::mem::ManuallyDrop;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use strandline::{
@@ -8,7 +9,7 @@ use strandline::{
     StagingLimits, Transfer,
 };
 use strandline_cuda_double::code;
-use strandline_suite::{Rig, refused, scenarios};
+use strandline_suite::{Rig, has_failed_a_call, refused, scenarios};
 
 scenarios! {
     large_copies_keep_every_byte_under_any_limits,
@@ -241,36 +242,37 @@ fn only_large_copies_of_ordinary_memory_are_staged(rig: &Rig) -> Result {
         let before = double.calls(name);
         copy().and_then(|()| queue.finish()).map(|()| double.calls(name) - before)
     };
+    // After a failed call, a copy may go unstaged, or make again what it could not make.
+    let within = |calls: u64, usual: RangeInclusive<u64>| {
+        assert!(usual.contains(&calls) || has_failed_a_call(), "{calls} is not in {usual:?}");
+    };
     for (name, calls) in
         [("cuMemcpyAsync", 1), ("cuPointerGetAttributes", 0), ("cuMemHostAlloc", 0)]
     {
-        assert_eq!(
-            calls_of(name, &mut || queue.write(buffer.slice_mut(..MIB)?, &values[..MIB]))?,
-            calls
-        );
+        let small = &mut || queue.write(buffer.slice_mut(..MIB)?, &values[..MIB]);
+        within(calls_of(name, small)?, calls..=calls);
     }
     let copies = |copy: &mut dyn FnMut() -> Result| calls_of("cuMemcpyAsync", copy);
-    assert!(copies(&mut || queue.write(&mut buffer, &values))? > 10);
-    assert!(copies(&mut || queue.read(&mut values, &buffer))? > 10);
+    within(copies(&mut || queue.write(&mut buffer, &values))?, 11..=u64::MAX);
+    within(copies(&mut || queue.read(&mut values, &buffer))?, 11..=u64::MAX);
     let raw = Transfer::new(buffer.address(), address_of(&*values), LARGE as u64).unwrap();
     // SAFETY: both sides outlive the finish that follows.
-    assert!(copies(&mut || unsafe { queue.submit().copy_raw(&raw) })? > 10);
+    within(copies(&mut || unsafe { queue.submit().copy_raw(&raw) })?, 11..=u64::MAX);
     for name in ["cuMemHostAlloc", "cuStreamCreateWithPriority"] {
         // Which threads get a piece is chance, but each makes its stream only once.
-        assert!(
-            calls_of(name, &mut || (0..5).try_for_each(|_| queue.write(&mut buffer, &values)))? < 3
-        );
+        let writes = &mut || (0..5).try_for_each(|_| queue.write(&mut buffer, &values));
+        within(calls_of(name, writes)?, 0..=2);
     }
 
     let pool = rig.device.pool(MemoryKind::Pinned);
     let used_bytes = pool.attribute(PoolAttribute::UsedBytes)?;
-    let staging_bytes = pool.attribute(PoolAttribute::UsedHighBytes)? - used_bytes;
-    assert!(used_bytes < MIB as u64 && (1..=3 * MIB as u64).contains(&staging_bytes));
+    within(used_bytes, 0..=MIB as u64 - 1);
+    within(pool.attribute(PoolAttribute::UsedHighBytes)? - used_bytes, 1..=3 * MIB as u64);
 
     let pinned = Buffer::from_slice_in(&queue, MemoryKind::Pinned, &values)?;
-    assert_eq!(copies(&mut || queue.write(&mut buffer, &pinned.view()?))?, 1);
+    within(copies(&mut || queue.write(&mut buffer, &pinned.view()?))?, 1..=1);
     rig.device.set_staging_limits(StagingLimits::NONE);
-    assert_eq!(copies(&mut || queue.write(&mut buffer, &values))?, 1);
+    within(copies(&mut || queue.write(&mut buffer, &values))?, 1..=1);
     Ok(())
 }
 
