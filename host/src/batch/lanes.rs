@@ -27,6 +27,8 @@ pub(super) struct Lanes {
     due: Mutex<Vec<(RawStream, u64)>>,
     /// Some lane has lost a launch since [`lost`](Self::lost) last found none.
     any_lost: AtomicBool,
+    /// The first such loss that a dropped queue left unreported. Locked only while `entries` is.
+    orphaned: Mutex<Option<DriverError>>,
     epoch: Instant,
 }
 
@@ -48,6 +50,7 @@ impl Lanes {
             holding: AtomicUsize::new(0),
             due: Mutex::default(),
             any_lost: AtomicBool::new(false),
+            orphaned: Mutex::new(None),
             epoch: Instant::now(),
         }
     }
@@ -140,15 +143,19 @@ impl Lanes {
     pub(super) fn lost(&self) -> Option<DriverError> {
         let entries = self.any_lost.load(Acquire).then(|| self.entries.lock())?;
         let lost = entries.iter().find_map(|entry| entry.queue.take_lost());
+        let lost = lost.or_else(|| self.orphaned.lock().take());
         self.any_lost.store(lost.is_some(), Release);
         lost
     }
 
-    /// Drops a lane that holds nothing.
+    /// Drops a lane that holds nothing, and whose queue has gone.
     pub(super) fn remove(&self, stream: RawStream) {
         let mut entries = self.entries.lock();
         if let Ok(at) = find(&entries, stream) {
-            entries.remove(at);
+            if let Some(error) = entries.remove(at).queue.take_lost() {
+                log::warn!("a dropped queue's launch, held for a batch, did not run: {error}");
+                self.orphaned.lock().get_or_insert(error);
+            }
             self.any_lane.store(!entries.is_empty(), Release);
         }
     }

@@ -108,14 +108,6 @@ impl Batched {
     }
 }
 
-impl Drop for Batched {
-    fn drop(&mut self) {
-        if let Some(error) = self.take_lost() {
-            log::warn!("a dropped queue's launch, held for a batch, did not run: {error}");
-        }
-    }
-}
-
 impl Device {
     /// [`Batched::outcome`] of all its queues, for a wait that belongs to none of them.
     pub(crate) fn batch_outcome(&self) -> Result {

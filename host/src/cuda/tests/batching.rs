@@ -207,6 +207,21 @@ fn a_wait_that_is_of_no_queue_reports_a_refused_launch_too() -> Result {
 }
 
 #[test]
+fn a_refused_launch_of_a_dropped_queue_is_reported_by_the_device() -> Result {
+    over_double(|double, device| {
+        let rig = batched(double, device)?;
+        rig.run([0])?;
+        rig.launch(1..3)?;
+        double.fail_nth_call_of("cuLaunchKernel", 0, INVALID_VALUE);
+        let destroyed = double.calls("cuStreamDestroy_v2");
+        drop(rig);
+        eventually(|| double.calls("cuStreamDestroy_v2") > destroyed);
+        refused(device.finish(), ErrorKind::InvalidValue, &["held for a batch"]);
+        device.finish()
+    })
+}
+
+#[test]
 fn a_fault_during_a_send_reaches_every_later_call() -> Result {
     over_double(|double, device| {
         let rig = batched(double, device)?;
