@@ -22,6 +22,7 @@ mod event;
 mod heap;
 mod info;
 mod kernel;
+mod offload;
 mod pool;
 mod queue;
 mod shared;

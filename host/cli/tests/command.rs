@@ -39,6 +39,15 @@ fn info_lists_the_cpu_and_says_why_cuda_is_absent() {
 }
 
 #[test]
+fn offload_is_listed_with_why_it_is_absent() {
+    let output = strandline("offload", &["info"]);
+    assert_eq!(output.status.code(), Some(1));
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(text.contains("offload  not available: liboffload"), "{text}");
+    assert!(stderr(&output).contains("is \"offload\": liboffload"), "{}", stderr(&output));
+}
+
+#[test]
 fn a_forced_back_end_that_is_absent_or_unknown_fails_but_info_still_lists() {
     for (backend, cause) in [("cuda", "STRANDLINE_BACKEND is \"cuda\""), ("tpu", "not a back end")]
     {

@@ -4,10 +4,9 @@ use std::ptr::{null, null_mut};
 
 use super::Cuda;
 use super::api::Api;
-use super::fill::BLOCK_ITEMS;
 use super::status::is;
 use super::sys::*;
-use crate::backend::{Backend, Driver, DriverResult, Launch, RawStream, Transfer};
+use crate::backend::{Driver, DriverResult, RawStream, Transfer};
 
 /// The rows in each piece of a copy that the driver refused whole: what one grid axis can count.
 const BAND_ROWS: u64 = 65_535;
@@ -15,26 +14,7 @@ const BAND_ROWS: u64 = 65_535;
 impl Cuda {
     /// Copies with a kernel, since each of the driver's copies blocks when both sides are pinned.
     pub(super) fn copy_by_kernel(&self, stream: RawStream, transfer: &Transfer) -> DriverResult {
-        self.copy_launch(transfer, |launch| self.launch(stream, launch))
-    }
-
-    /// Gives `take` the launch that does the copy.
-    pub(super) fn copy_launch(
-        &self,
-        transfer: &Transfer,
-        take: impl FnOnce(&Launch<'_>) -> DriverResult,
-    ) -> DriverResult {
-        let Transfer { dst, dst_pitch_bytes, src, src_pitch_bytes, row_bytes, rows, .. } =
-            *transfer;
-        let offsets = dst.0 | dst_pitch_bytes | src.0 | src_pitch_bytes | row_bytes;
-        let unit_bytes = if offsets.is_multiple_of(16) { 16 } else { 1 };
-        let width = row_bytes / unit_bytes;
-        let args = [dst.0, dst_pitch_bytes, src.0, src_pitch_bytes, width, rows, unit_bytes];
-        let blocks =
-            (width * rows).div_ceil(BLOCK_ITEMS).min(self.info().limits.compute_units.into());
-        let (grid, block) = ([blocks as u32, 1, 1], [BLOCK_ITEMS as u32, 1, 1]);
-        let kernel = self.load_fill_kernel()?.copy;
-        take(&Launch::new(kernel, grid, block, bytemuck::bytes_of(&args)))
+        self.load_fill_kernel()?.copy(transfer, |launch| self.launch(stream, launch))
     }
 
     pub(super) fn queue_copy(&self, stream: RawStream, transfer: &Transfer) -> DriverResult {

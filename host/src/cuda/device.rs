@@ -146,6 +146,10 @@ impl Cuda {
         unsafe { cuda.cuStreamWaitEvent(cuda.uncaptured(stream)?, event.0 as CUevent, 0) }
     }
 
+    pub(super) fn target(&self) -> super::Target {
+        super::Target { driver: self.version, architecture: self.architecture }
+    }
+
     /// The primary context, as a `CUcontext`.
     pub(crate) fn context(&self) -> *mut c_void {
         self.context.raw().cast()

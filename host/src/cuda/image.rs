@@ -16,17 +16,17 @@ pub(super) type RequiredBlocks = HashMap<String, [u32; 3]>;
 
 /// What an image says of its kernels.
 #[derive(Default)]
-pub(super) struct Stated {
-    pub(super) required_blocks: RequiredBlocks,
+pub(crate) struct Stated {
+    pub(crate) required_blocks: RequiredBlocks,
     /// For a driver that is too old to tell. Only an uncompressed cubin says.
-    pub(super) params: HashMap<String, Vec<Param>>,
+    pub(crate) params: HashMap<String, Vec<Param>>,
 }
 
 /// Checked PTX, or a checked cubin or fatbin.
-pub(super) struct Image {
+pub(crate) struct Image {
     words: Vec<u64>,
     input: (CUjitInputType, usize),
-    pub(super) stated: Stated,
+    pub(crate) stated: Stated,
 }
 
 impl Image {
@@ -67,6 +67,11 @@ impl Image {
         let names =
             ["cudaLaunchDevice", "cudaCDP2Launch", "cudaGraphLaunch", "cudaGraphKernelNode"];
         names.iter().any(|name| memchr::memmem::find(bytes, name.as_bytes()).is_some())
+    }
+
+    /// With the NUL of PTX.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.input.1]
     }
 
     pub(super) fn as_ptr(&self) -> *const c_void {
@@ -119,7 +124,7 @@ pub(super) fn required_blocks(ptx: &str) -> RequiredBlocks {
     blocks
 }
 
-fn integer(word: &str) -> Option<u32> {
+pub(crate) fn integer(word: &str) -> Option<u32> {
     let word = word.trim_end_matches('U');
     match word.as_bytes() {
         b"WARP_SZ" => Ok(32),
@@ -133,7 +138,7 @@ fn integer(word: &str) -> Option<u32> {
 
 /// The words and marks of `ptx`, less its comments, strings and lines such as `#line`. A dot
 /// starts a word, and needs no space before it.
-fn tokens(mut ptx: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn tokens(mut ptx: &str) -> impl Iterator<Item = &str> {
     let is_inner = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$');
     std::iter::from_fn(move || {
         loop {

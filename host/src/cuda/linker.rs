@@ -92,7 +92,7 @@ impl Linker {
     /// [`ErrorKind::Build`](crate::ErrorKind::Build), with the compiler's log.
     pub fn add(&mut self, source: &Source) -> Result {
         let cuda = cuda_of(&self.device)?;
-        let (image, _) = compile(cuda, source)?;
+        let (image, _) = compile(cuda.target(), source)?;
         let (mut key, mut value) = (CU_JIT_MAX_REGISTERS, null_mut());
         let count = source.register_limit.inspect(|&limit| value = limit as *mut c_void);
         let (count, (kind, bytes)) = (count.is_some().into(), image.as_input());

@@ -20,6 +20,7 @@ mod fill;
 mod graph;
 mod grouped;
 mod hardware;
+mod helpers;
 pub(crate) mod image;
 mod linker;
 mod mapping;
@@ -37,13 +38,17 @@ mod sys;
 mod tests;
 mod timers;
 
+pub(crate) use api::Version;
 pub(crate) use device::Cuda;
+pub(crate) use helpers::Helpers;
 pub use linker::Linker;
+pub(crate) use module::compile;
 pub use module::{import_kernel, import_module, kernel_handle, module_handle};
 pub use native::{
     ExportedEvent, context, destroy_event, destroy_stream, export_event, export_stream,
     import_event, import_stream, make_current, return_stream,
 };
+pub(crate) use nvrtc::Target;
 pub(crate) use pool::create_pool;
 #[cfg(unix)]
 pub use pool::export_pool;

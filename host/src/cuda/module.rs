@@ -74,11 +74,10 @@ pub(super) fn join_logs(first: &str, second: &str) -> String {
 }
 
 /// The GPU code of `source`, and what NVRTC said of it.
-pub(super) fn compile(cuda: &Cuda, source: &Source) -> Result<(Image, String)> {
+pub(crate) fn compile(target: nvrtc::Target, source: &Source) -> Result<(Image, String)> {
     Ok(match source.code() {
         Some(Code::Image(bytes)) => (Image::new(bytes)?, String::new()),
         Some(Code::CudaCpp { name, text }) => {
-            let target = nvrtc::Target { driver: cuda.version, architecture: cuda.architecture };
             let (bytes, log) = nvrtc::compile(name, text, source.options(), target)?;
             (Image::new(&bytes)?, log)
         }
@@ -102,7 +101,7 @@ pub(super) struct Module {
 
 impl Module {
     pub(super) fn build(cuda: &Cuda, source: &Source) -> Result<Self> {
-        let (image, compiler_log) = compile(cuda, source)?;
+        let (image, compiler_log) = compile(cuda.target(), source)?;
         // SAFETY: that is what an `Image` is.
         let load = || unsafe { Handle::load(&cuda.context, image.as_ptr(), source.register_limit) };
         let (handle, driver_log) =

@@ -60,10 +60,10 @@ fn check(code: nvrtcResult, call: &'static str) -> DriverResult {
 
 /// What the code must run on.
 #[derive(Clone, Copy)]
-pub(super) struct Target {
-    pub(super) driver: Version,
+pub(crate) struct Target {
+    pub(crate) driver: Version,
     /// 90 for `sm_90`.
-    pub(super) architecture: u32,
+    pub(crate) architecture: u32,
 }
 
 /// Compiles the file `name`, whose contents are `text`, to an image and the compiler's log.

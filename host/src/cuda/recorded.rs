@@ -238,15 +238,16 @@ impl Cuda {
         match work {
             GraphWork::Launch(launch) => extend(&mut |g, after| g.add_kernel(cuda, after, &launch)),
             // A copy node within the host makes the graph's launch block.
-            GraphWork::Copy(transfer) if self.is_within_pinned(&transfer) => self
-                .copy_launch(&transfer, |launch| {
+            GraphWork::Copy(transfer) if self.is_within_pinned(&transfer) => {
+                self.load_fill_kernel()?.copy(&transfer, |launch| {
                     extend(&mut |g, after| g.add_kernel(cuda, after, launch))
-                }),
+                })
+            }
             GraphWork::Copy(transfer) => self
                 .in_bands(&transfer, |band| extend(&mut |g, after| g.add_copy(cuda, after, band))),
             GraphWork::Fill(fill) => match Memset::of(&fill) {
                 Some(memset) => extend(&mut |g, after| g.add_memset(cuda, after, memset)),
-                None => self.fill_launches(&fill, |launch| {
+                None => self.load_fill_kernel()?.fill(&fill, |launch| {
                     extend(&mut |g, after| g.add_kernel(cuda, after, launch))
                 }),
             },

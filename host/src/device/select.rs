@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use parking_lot::Mutex;
 
-use crate::{Device, Error, ErrorKind, Result, cpu, cuda};
+use crate::{Device, Error, ErrorKind, Result, cpu, cuda, offload};
 
 const VARIABLE: &str = "STRANDLINE_BACKEND";
 
@@ -19,13 +19,15 @@ static OPEN: Mutex<Vec<(BackendKind, usize, Device)>> = Mutex::new(Vec::new());
 pub enum BackendKind {
     /// NVIDIA GPUs.
     Cuda,
+    /// GPUs through LLVM's liboffload. [`Device::auto`] takes it only when it is named.
+    Offload,
     /// This machine's cores.
     Cpu,
 }
 
 impl BackendKind {
     /// Every back end, in order of preference.
-    pub const ALL: &[Self] = &[Self::Cuda, Self::Cpu];
+    pub const ALL: &[Self] = &[Self::Cuda, Self::Offload, Self::Cpu];
 
     /// How many devices it has: one or more.
     ///
@@ -34,6 +36,7 @@ impl BackendKind {
     pub fn device_count(self) -> Result<usize> {
         match self {
             Self::Cuda => cuda::device_count(),
+            Self::Offload => offload::device_count(),
             Self::Cpu => Ok(1),
         }
     }
@@ -51,6 +54,7 @@ impl BackendKind {
     fn name(self) -> &'static str {
         match self {
             Self::Cuda => "cuda",
+            Self::Offload => "offload",
             Self::Cpu => "cpu",
         }
     }
@@ -142,6 +146,7 @@ impl Device {
         }
         Ok(match backend {
             BackendKind::Cuda => Self::from_backend(cuda::open(ordinal)?),
+            BackendKind::Offload => Self::from_backend(offload::open(ordinal)?),
             BackendKind::Cpu => Self::from_backend(cpu::open()?),
         })
     }

@@ -7,7 +7,7 @@ use crate::{Address, Device, Error, ErrorKind, Result};
 /// speed and without blocking, and kernels can use them. With `read_only`, no device writes them.
 ///
 /// # Errors
-/// The range is empty, or on CUDA some of it is pinned already.
+/// The range is empty, or on CUDA some of it is pinned already. liboffload cannot pin.
 ///
 /// # Safety
 /// The memory is valid until [`unpin`], and no copy lies partly inside it.
@@ -15,6 +15,10 @@ pub unsafe fn pin(device: &Device, address: Address, bytes: u64, read_only: bool
     if address == Address::NULL || bytes == 0 {
         let message = format!("{bytes} bytes at {address:?} cannot be pinned");
         return Err(Error::new(ErrorKind::InvalidValue, message));
+    }
+    if device.info().backend == "offload" {
+        let message = format!("{device} cannot pin ordinary memory: allocate pinned memory");
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
     // SAFETY: the caller's promise.
     let pinned = cuda(device).map_or(Ok(()), |cuda| unsafe { cuda.pin(address, bytes, read_only) });

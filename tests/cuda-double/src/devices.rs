@@ -103,6 +103,7 @@ entry_points!(
             11 => config.max_pitch_bytes as u32,
             12 => 65_536, // MAX_REGISTERS_PER_BLOCK
             16 => 132,    // MULTIPROCESSOR_COUNT
+            39 => 2048,   // MAX_THREADS_PER_MULTIPROCESSOR
             41 => 1,      // UNIFIED_ADDRESSING
             75 => 9,      // COMPUTE_CAPABILITY_MAJOR
             76 => 0,      // COMPUTE_CAPABILITY_MINOR

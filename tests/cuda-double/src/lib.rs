@@ -23,6 +23,7 @@ pub mod code;
 mod devices;
 mod foreign;
 mod graphs;
+mod installed;
 mod kernel;
 mod linking;
 mod memory;

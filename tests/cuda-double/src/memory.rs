@@ -223,7 +223,7 @@ impl Call<'_> {
 
     /// As on the driver, ordinary host memory is read before the call returns, and a copy to it or
     /// within the host blocks.
-    fn copy(
+    pub(crate) fn copy(
         &mut self,
         stream: u64,
         dst: Side,

@@ -88,6 +88,7 @@ fn in_slot<const SLOT: usize>(name: &str) -> Option<*const c_void> {
         streams::resolve::<SLOT>,
         memory::resolve::<SLOT>,
         modules::resolve::<SLOT>,
+        crate::installed::resolve::<SLOT>,
         crate::linking::resolve::<SLOT>,
         crate::pools::resolve::<SLOT>,
         crate::sharing::resolve::<SLOT>,

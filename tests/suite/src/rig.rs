@@ -1,6 +1,7 @@
 //! What a scenario is given: a device of its own, the test kernels, and gates.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use strandline::{
@@ -16,6 +17,9 @@ use crate::{Need, Target, kernels};
 const GATES: usize = 256;
 /// Short, since a GPU is shared and cannot be interrupted.
 const GPU_PATIENCE_MS: u32 = 2000;
+
+/// liboffload has one driver for the whole process, so its scenarios share this as they would a GPU.
+static UNDER_OFFLOAD: OnceLock<Double> = OnceLock::new();
 
 /// One scenario's world.
 #[derive(Debug)]
@@ -39,6 +43,9 @@ fn open(target: Target, double: Option<&Double>, ordinal: usize) -> Result<Devic
         },
         (Target::Cpu, _) => Device::open_private(BackendKind::Cpu, 0),
         _ => {
+            if target == Target::OffloadDouble {
+                UNDER_OFFLOAD.get_or_init(|| kernels::double().install());
+            }
             // This one stays open, so that the context is not made again for each scenario.
             Device::open(target.backend(), 0)?;
             Device::open_private(target.backend(), ordinal % target.backend().device_count()?)
@@ -111,6 +118,7 @@ impl Rig {
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
         double.inspect(|double| double.assert_clean());
+        UNDER_OFFLOAD.get().inspect(|double| assert_eq!(double.violations(), [""; 0]));
     }
 
     /// The driver's double, to count its calls or make one fail.
@@ -118,7 +126,8 @@ impl Rig {
     /// # Panics
     /// The scenario runs on another target.
     pub fn double(&self) -> &Double {
-        self.double.as_ref().expect("this scenario needs the CUDA double")
+        let shared = UNDER_OFFLOAD.get().filter(|_| self.target == Target::OffloadDouble);
+        self.double.as_ref().or(shared).expect("this scenario needs the CUDA double")
     }
 
     /// Whether the target meets `need`.
@@ -156,6 +165,14 @@ impl Rig {
         device.queue((flags | self.added_flags).validate().unwrap_or(flags))
     }
 
+    /// The flags that the back end refuses in any combination.
+    pub fn refused_flags(&self) -> QueueFlags {
+        let unless = |need, flags| if self.has(need) { QueueFlags::empty() } else { flags };
+        let shared = QueueFlags::USE_DEFAULT_STREAM | QueueFlags::SYNC_WITH_DEFAULT_STREAM;
+        unless(Need::Priorities, QueueFlags::PRIORITY_LOW | QueueFlags::PRIORITY_HIGH)
+            | unless(Need::DefaultStream, shared)
+    }
+
     /// Memory for the scenario to free by hand.
     pub fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Address> {
         self.device.allocate(kind, bytes).map(|address| self.by_hand(address))
@@ -190,7 +207,7 @@ impl Rig {
         let on_host = PATIENCE.as_millis() as u32;
         words
             .patience_ms
-            .store(if self.target.is_hardware() { GPU_PATIENCE_MS } else { on_host }, SeqCst);
+            .store(if self.target.is_gpu() { GPU_PATIENCE_MS } else { on_host }, SeqCst);
         Gate(words)
     }
 

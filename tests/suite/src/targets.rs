@@ -14,21 +14,37 @@ targets! { $
     CudaDouble: Cuda, in cuda_double;
     /// The CUDA back end, on the first GPU.
     Gpu: Cuda, in gpu, "needs a GPU", else in gpu_unable;
+    /// The Offload back end, on the real liboffload over the double of CUDA's driver.
+    OffloadDouble: Offload, in offload_double, "needs liboffload", else in offload_double_unable;
+    /// The Offload back end, on the first GPU, which is NVIDIA's.
+    OffloadGpu: Offload, in offload_gpu, "needs liboffload and a GPU", else in offload_gpu_unable;
 }
 
 needs! { $
     Cpu, "needs the CPU back end": Cpu;
     Cuda, "needs the CUDA back end": CudaDouble Gpu;
-    NotCuda, "needs a back end other than CUDA": Cpu;
+    NotCuda, "needs a back end other than CUDA": Cpu OffloadDouble OffloadGpu;
     CudaDouble, "needs the double of CUDA's driver": CudaDouble;
-    RealDriver, "needs more than a double of the driver does": Cpu Gpu;
+    RealDriver, "needs more than a double of the driver does": Cpu Gpu OffloadGpu;
     Ptx, "needs a back end that compiles PTX": CudaDouble Gpu;
     Chains, "needs a back end that holds launches and sends them in chains": CudaDouble Gpu;
     Graphs, "needs a back end with graphs": CudaDouble Gpu;
     SharedStreams, "needs a back end that shares its streams": CudaDouble Gpu;
     PeerCopies, "needs copies between devices that do not block": CudaDouble Gpu;
-    EarlyReads, "needs a driver that reads ordinary memory when a copy is queued": CudaDouble Gpu;
+    EarlyReads, "needs a driver that reads ordinary memory when a copy is queued": CudaDouble Gpu OffloadDouble OffloadGpu;
     Pinning, "needs a back end that can pin ordinary memory": Cpu CudaDouble Gpu;
     VirtualMemory, "needs a back end with virtual memory": Cpu CudaDouble Gpu;
+    Priorities, "needs a back end that ranks its streams": Cpu CudaDouble Gpu;
+    DefaultStream, "needs a back end with a default stream": Cpu CudaDouble Gpu;
+    Offload, "needs the Offload back end": OffloadDouble OffloadGpu;
+    OffloadDouble, "needs liboffload over the double of CUDA's driver": OffloadDouble;
+    NvidiaDriver, "needs NVIDIA's driver, or its double": CudaDouble Gpu OffloadDouble OffloadGpu;
     Reset, "needs a back end that can be reset": Cpu;
+}
+
+impl Target {
+    /// Whether its kernels run on a GPU, and not on threads that stand in for one.
+    pub fn is_gpu(self) -> bool {
+        self.is_hardware() && self.has(Need::RealDriver)
+    }
 }

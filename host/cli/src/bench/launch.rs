@@ -5,16 +5,19 @@ use strandline::{Buffer, Pointer, QueueFlags, Range};
 
 use super::measure::{Timings, WARM_UP_ROUNDS, check, compare};
 use super::raw::arg;
+use super::steps::{Contest, Steps};
 use super::{Gpu, Row, Run, Target};
 
+pub const LAUNCH: Row = Row {
+    name: "launch",
+    unit: "a launch, of 10,000 in order",
+    baseline: "cuLaunchKernel",
+    target: Target::Within(1.05),
+    run: Run::Gpu(|gpu| sustained(gpu, QueueFlags::SUBMISSION_IMMEDIATE)),
+};
+
 pub const ROWS: &[Row] = &[
-    Row {
-        name: "launch",
-        unit: "a launch, of 10,000 in order",
-        baseline: "cuLaunchKernel",
-        target: Target::Within(1.05),
-        run: Run::Gpu(|gpu| sustained(gpu, QueueFlags::SUBMISSION_IMMEDIATE)),
-    },
+    LAUNCH,
     Row {
         name: "launch_tracked",
         unit: "a launch with three tracked buffers, of 10,000 on an out-of-order queue",
@@ -44,7 +47,7 @@ pub fn state_after(rounds: u32, steps: impl Iterator<Item = u32> + Clone) -> u32
     (0..WARM_UP_ROUNDS + rounds).flat_map(|_| steps.clone()).fold(0, advance)
 }
 
-fn sustained(gpu: &Gpu, flags: QueueFlags) -> Result<Timings> {
+pub fn sustained(gpu: &impl Contest, flags: QueueFlags) -> Result<Timings> {
     steps(gpu, flags, ROUNDS, 1, LAUNCHES)
 }
 
@@ -53,10 +56,15 @@ pub fn round_trip(gpu: &Gpu, flags: QueueFlags) -> Result<Timings> {
 }
 
 /// Rounds of `bursts` bursts of `launches` launches, with a wait after each burst.
-fn steps(gpu: &Gpu, flags: QueueFlags, rounds: u32, bursts: u32, launches: u32) -> Result<Timings> {
-    let (cuda, (kernel, function)) = (&gpu.cuda, gpu.kernel("step")?);
-    let (queue, stream) = (gpu.device.queue(flags)?, cuda.stream()?);
-    let (state, raw_state) = (Buffer::from_slice(&queue, &[0u32])?, cuda.upload(&[0u32])?);
+fn steps(
+    gpu: &impl Contest,
+    flags: QueueFlags,
+    rounds: u32,
+    bursts: u32,
+    launches: u32,
+) -> Result<Timings> {
+    let ((kernel, raw), queue) = (gpu.sides("step", 1)?, gpu.device().queue(flags)?);
+    let state = Buffer::from_slice(&queue, &[0u32])?;
     let pointer = Pointer(state.address());
     let timings = compare(
         rounds,
@@ -75,17 +83,15 @@ fn steps(gpu: &Gpu, flags: QueueFlags, rounds: u32, bursts: u32, launches: u32) 
             for burst in 0..bursts {
                 for by in burst..burst + launches {
                     // SAFETY: as above.
-                    unsafe {
-                        cuda.launch(function, [1, 1], &stream, [arg(&raw_state.raw), arg(&by)])
-                    }?;
+                    unsafe { raw.launch(0, [by, 0]) }?;
                 }
-                cuda.sync(&stream)?;
+                raw.sync()?;
             }
             Ok(())
         },
     )?;
     let expected = state_after(rounds, (0..bursts).flat_map(|burst| burst..burst + launches));
-    check(&queue.to_vec(&state)?, &cuda.download(raw_state.raw, 1)?, [expected].into_iter())?;
+    check(&queue.to_vec(&state)?, &raw.states()?, [expected].into_iter())?;
     Ok(timings)
 }
 

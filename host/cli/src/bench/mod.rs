@@ -7,11 +7,13 @@ mod batch;
 mod copies;
 mod launch;
 mod measure;
+mod offload;
 mod pool;
 mod raw;
 mod replay;
 mod report;
 mod saxpy;
+mod steps;
 mod streams;
 
 use std::io::Write;
@@ -47,6 +49,7 @@ struct Row {
 
 enum Run {
     Gpu(fn(&Gpu) -> Result<Timings>),
+    Offload(fn(&offload::Gpu) -> Result<Timings>),
     Cpu(fn() -> Result<Timings>),
 }
 
@@ -89,13 +92,18 @@ pub fn run(out: &mut impl Write, json: bool, wanted: &[String]) -> Result<()> {
     let device = Device::auto()?;
     let gpu = (device.info().backend == "cuda").then(|| Gpu::open(&device)).transpose();
     let gpu = gpu.context("cannot set up the baselines")?;
+    let offload = (device.info().backend == "offload").then(|| offload::Gpu::open(&device));
+    let offload = offload.transpose().context("cannot set up the baselines")?;
     let mut report = Report::begin(out, json, &device)?;
     let (mut left_out, mut failed) = (Vec::new(), Vec::new());
     for row in rows().filter(|row| wanted.is_empty() || wanted.iter().any(|w| w == row.name)) {
-        let timings = match (&row.run, &gpu) {
-            (Run::Cpu(run), _) => run(),
-            (Run::Gpu(run), Some(gpu)) => run(gpu),
-            (Run::Gpu(_), None) => {
+        let in_its_place = offload::ROWS.iter().find(|it| offload.is_some() && it.name == row.name);
+        let row = in_its_place.unwrap_or(row);
+        let timings = match (&row.run, &gpu, &offload) {
+            (Run::Cpu(run), ..) => run(),
+            (Run::Gpu(run), Some(gpu), _) => run(gpu),
+            (Run::Offload(run), _, Some(gpu)) => run(gpu),
+            _ => {
                 left_out.push(row.name);
                 continue;
             }
@@ -110,7 +118,8 @@ pub fn run(out: &mut impl Write, json: bool, wanted: &[String]) -> Result<()> {
     }
     if !left_out.is_empty() {
         let (rows, why) = (left_out.join(", "), device.why_chosen().unwrap_or_default());
-        report.note(format!("Rows that need a GPU are left out ({rows}), because {why}"));
+        report
+            .note(format!("Rows that need the CUDA back end are left out ({rows}), because {why}"));
     }
     if cfg!(debug_assertions) {
         report.note("This build is not optimised, so its times mean little: use --release".into());

@@ -6,16 +6,19 @@ use strandline::{Buffer, MemoryKind, QueueFlags, Range};
 use super::launch::{advance, state_after};
 use super::measure::{Timings, WARM_UP_ROUNDS, check, compare};
 use super::raw::{Handle, Owned, arg};
+use super::steps::{Contest, Steps};
 use super::{Gpu, Row, Run, Target};
 
+pub const OVERLAP: Row = Row {
+    name: "overlap",
+    unit: "128 independent kernels of 200 µs",
+    baseline: "one stream",
+    target: Target::Faster(20.0),
+    run: Run::Gpu(|gpu| overlap(gpu, QueueFlags::SUBMISSION_IMMEDIATE)),
+};
+
 pub const ROWS: &[Row] = &[
-    Row {
-        name: "overlap",
-        unit: "128 independent kernels of 200 µs",
-        baseline: "one stream",
-        target: Target::Faster(20.0),
-        run: Run::Gpu(|gpu| overlap(gpu, QueueFlags::SUBMISSION_IMMEDIATE)),
-    },
+    OVERLAP,
     Row {
         name: "pipeline",
         unit: "upload, kernel and download of 32 pinned chunks of 4 MiB",
@@ -27,14 +30,13 @@ pub const ROWS: &[Row] = &[
 
 const ROUNDS: u32 = 21;
 
-pub fn overlap(gpu: &Gpu, flags: QueueFlags) -> Result<Timings> {
+pub fn overlap(gpu: &impl Contest, flags: QueueFlags) -> Result<Timings> {
     const KERNELS: u32 = 128;
     const DURATION_NS: u32 = 200_000;
-    let (cuda, (kernel, function)) = (&gpu.cuda, gpu.kernel("slow_step")?);
-    let (queue, stream) = (gpu.device.queue(flags | QueueFlags::OUT_OF_ORDER)?, cuda.stream()?);
-    let states: Result<Vec<_>, _> =
-        (0..KERNELS).map(|_| Buffer::<u32>::zeroed(&queue, 1)).collect();
-    let (mut states, raw_states) = (states?, cuda.upload(&[0u32; KERNELS as usize])?);
+    let (kernel, raw) = gpu.sides("slow_step", KERNELS)?;
+    let queue = gpu.device().queue(flags | QueueFlags::OUT_OF_ORDER)?;
+    let states = (0..KERNELS).map(|_| Buffer::<u32>::zeroed(&queue, 1));
+    let mut states = states.collect::<Result<Vec<_>, _>>()?;
     let timings = compare(
         ROUNDS,
         1,
@@ -47,17 +49,15 @@ pub fn overlap(gpu: &Gpu, flags: QueueFlags) -> Result<Timings> {
         },
         || {
             for by in 0..KERNELS {
-                let state = raw_states.raw + 4 * u64::from(by);
-                let args = [arg(&state), arg(&by), arg(&DURATION_NS)];
                 // SAFETY: as above.
-                unsafe { cuda.launch(function, [1, 1], &stream, args) }?;
+                unsafe { raw.launch(by, [by, DURATION_NS]) }?;
             }
-            cuda.sync(&stream)
+            raw.sync()
         },
     )?;
     let ours: Result<Vec<_>, _> = states.iter().map(|state| queue.to_vec(state)).collect();
     let expected = (0..KERNELS).map(|by| state_after(ROUNDS, [by].into_iter()));
-    check(&ours?.concat(), &cuda.download(raw_states.raw, KERNELS as usize)?, expected)?;
+    check(&ours?.concat(), &raw.states()?, expected)?;
     Ok(timings)
 }
 

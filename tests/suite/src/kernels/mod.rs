@@ -13,9 +13,11 @@ use crate::Target;
 pub(crate) fn source(target: Target) -> Result<Source> {
     match (target, std::env::var_os("STRANDLINE_SUITE_IMAGE")) {
         (Target::Cpu, _) => Ok(cpu::source()),
-        (Target::CudaDouble, _) => Ok(Source::image(double::ptx())),
-        (Target::Gpu, Some(path)) => Source::file(path),
-        (Target::Gpu, None) => Ok(Source::cuda_cpp(include_str!("kernels.cu"))),
+        (Target::CudaDouble | Target::OffloadDouble, _) => Ok(Source::image(double::ptx())),
+        (Target::Gpu | Target::OffloadGpu, Some(path)) => Source::file(path),
+        (Target::Gpu | Target::OffloadGpu, None) => {
+            Ok(Source::cuda_cpp(include_str!("kernels.cu")))
+        }
     }
 }
 

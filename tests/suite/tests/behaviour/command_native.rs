@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use strandline::cuda::{import_stream, record_graph};
 use strandline::{
-    Buffer, Error, ErrorKind, Native, Pointer, Queue, QueueFlags, Range, Recorder, Result,
+    Buffer, Error, ErrorKind, MemoryKind, Native, Pointer, Queue, QueueFlags, Range, Recorder,
+    Result,
 };
 use strandline_cuda_double::code::OUT_OF_MEMORY;
 use strandline_suite::{Need, Rig, Target, assert_held, refused, scenarios};
@@ -28,12 +29,18 @@ scenarios! {
     a_poll_of_an_earlier_capture_s_queue_spoils_no_later_one,
 }
 
+/// A state for [`library`], which works on the host where it gets no stream.
+fn library_state(rig: &Rig, queue: &Queue) -> Result<Buffer<u32>> {
+    let kind = if rig.has(Need::SharedStreams) { MemoryKind::Device } else { MemoryKind::Pinned };
+    Buffer::zeroed_in(queue, kind, 1)
+}
+
 /// Another library's step with `k` of 7.
 fn library(rig: &Rig, state: &Buffer<u32>) -> impl FnMut(&Native) -> Result + Send + use<> {
     let (target, address, kernel) = (rig.target, state.address(), rig.kernel("step").clone());
     move |native| {
-        if target == Target::Cpu {
-            // SAFETY: on the CPU this is host memory, and the command has it to itself.
+        if !target.has(Need::SharedStreams) {
+            // SAFETY: the state is then pinned, and the command has it to itself.
             let state = unsafe { &mut *(address.0 as *mut u32) };
             [*state] = stepped([*state, 7]);
             return Ok(());
@@ -48,7 +55,7 @@ fn library(rig: &Rig, state: &Buffer<u32>) -> impl FnMut(&Native) -> Result + Se
 
 fn a_native_command_runs_between_two_kernels_in_each_replay(rig: &Rig) -> Result {
     let queue = rig.in_order()?;
-    let mut state = Buffer::zeroed(&queue, 1)?;
+    let mut state = library_state(rig, &queue)?;
     let mut recorder = Recorder::out_of_order(&rig.device);
     let work = library(rig, &state);
     step(rig, recorder.record(), &mut state, 1)?;
@@ -67,7 +74,7 @@ fn a_native_command_runs_between_two_kernels_in_each_replay(rig: &Rig) -> Result
 
 fn a_native_command_that_fails_is_reported(rig: &Rig) -> Result {
     let queue = rig.in_order()?;
-    let mut state = Buffer::zeroed(&queue, 1)?;
+    let mut state = library_state(rig, &queue)?;
     let mut recorder = Recorder::in_order(&rig.device);
     let fail = |_: &_| Err(Error::new(ErrorKind::Driver, "the library said no"));
     let mut outcome = recorder.record().native((), fail).map(drop);

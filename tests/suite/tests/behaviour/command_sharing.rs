@@ -93,7 +93,8 @@ fn a_replay_is_refused_while_the_host_has_a_view(rig: &Rig) -> Result {
         is_refused();
         input[0] = 2;
         drop(input);
-        let _only_read = src.view()?;
+        let may_stay = kind == MemoryKind::Pinned || rig.device.info().concurrent_managed_access;
+        let _only_read = may_stay.then(|| src.view()).transpose()?;
         queue.replay(&commands)?;
         assert_eq!(*dst.view()?, [2]);
     }

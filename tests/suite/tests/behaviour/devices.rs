@@ -2,7 +2,7 @@
 
 use strandline::{BackendKind, Buffer, Device, ErrorKind, Result, Rows};
 use strandline_cuda_double::code;
-use strandline_suite::{Rig, Target, assert_held, refused, scenarios};
+use strandline_suite::{Need, Rig, Target, assert_held, refused, scenarios};
 
 use crate::{SOON, numbers};
 
@@ -28,7 +28,8 @@ fn a_device_describes_itself(rig: &Rig) -> Result {
     assert!(info.limits.compute_units > 0 && info.limits.local_bytes >= 48 << 10);
     let hardware = rig.device.hardware()?;
     assert!((48 << 10..=info.limits.local_bytes).contains(&hardware.plain_local_bytes));
-    assert_eq!(hardware.uuid.and(hardware.pci_address).is_some(), rig.target != Target::Cpu);
+    let is_placed = rig.target != Target::Cpu && !rig.has(Need::Offload);
+    assert_eq!(hardware.uuid.and(hardware.pci_address).is_some(), is_placed);
     assert_eq!(rig.in_order()?.device(), &rig.device);
     assert_ne!(rig.second_device()?, rig.device);
     Ok(())

@@ -7,7 +7,9 @@ scenarios! {
     every_flag_word_is_read_back_or_refused,
     work_runs_under_each_flag,
     illegal_flags_are_named,
+    #[needs(DefaultStream)]
     queues_on_the_default_stream_order_each_other,
+    #[needs(DefaultStream)]
     a_synchronised_queue_and_the_default_stream_wait_for_each_other,
 }
 
@@ -19,6 +21,8 @@ fn every_flag_word_is_read_back_or_refused(rig: &Rig) -> Result {
             refused(made, ErrorKind::InvalidFlags, &[]);
         } else if flags.contains(Flags::ON_DEVICE) {
             refused(made, ErrorKind::Unsupported, &["ON_DEVICE"]);
+        } else if let Some(flag) = (flags & rig.refused_flags()).iter().next() {
+            refused(made, ErrorKind::Unsupported, &[&flag.to_string()]);
         } else if ranked && flags.contains(Flags::USE_DEFAULT_STREAM) {
             refused(made, ErrorKind::Unsupported, &["PRIORITY"]);
         } else {
@@ -31,7 +35,9 @@ fn every_flag_word_is_read_back_or_refused(rig: &Rig) -> Result {
 fn work_runs_under_each_flag(rig: &Rig) -> Result {
     let mut count = Buffer::zeroed(&rig.in_order()?, 1)?;
     let mut expected = 0;
-    for flag in (Flags::all() - Flags::ON_DEVICE - Flags::ON_DEVICE_DEFAULT).iter() {
+    for flag in
+        (Flags::all() - Flags::ON_DEVICE - Flags::ON_DEVICE_DEFAULT - rig.refused_flags()).iter()
+    {
         for flags in [flag, flag | Flags::OUT_OF_ORDER] {
             let queue = rig.queue(flags)?;
             rig.add(queue.with_event(), &mut count, 1)?.wait()?;
@@ -48,8 +54,8 @@ fn work_runs_under_each_flag(rig: &Rig) -> Result {
 
 fn illegal_flags_are_named(rig: &Rig) -> Result {
     let queue = |text: &str| rig.device.queue(text.parse()?);
-    let flags = queue("Priority_High, out_of_order_exec_mode_enable|PROFILING_ENABLE")?.flags();
-    assert_eq!(flags.bits(), 0b100_0011);
+    let flags = queue("Discard_Events, out_of_order_exec_mode_enable|PROFILING_ENABLE")?.flags();
+    assert_eq!(flags.bits(), 0b1_0011);
     let kind = ErrorKind::InvalidFlags;
     refused(queue("fast"), kind, &["fast"]);
     refused(queue("priority_low|priority_high"), kind, &["PRIORITY_LOW", "PRIORITY_HIGH"]);

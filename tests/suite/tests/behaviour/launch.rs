@@ -4,7 +4,7 @@ use strandline::{
     Arg, AsArg, Buffer, ErrorKind, KernelAttribute, KernelLimits, LaunchError, LocalMemory, Null,
     Queue, Range, Result, Source,
 };
-use strandline_suite::{Rig, Target, refused, scenarios};
+use strandline_suite::{Need, Rig, Target, refused, scenarios};
 
 use crate::numbers;
 
@@ -145,7 +145,7 @@ fn a_bad_block_is_refused_and_the_queue_goes_on(rig: &Rig) -> Result {
 fn a_block_may_use_every_register(rig: &Rig) -> Result {
     let (queue, hungry) = (rig.in_order()?, rig.kernel("hungry"));
     assert!(
-        rig.target == Target::Cpu || hungry.limits().item_registers == 64,
+        rig.target == Target::Cpu || rig.has(Need::Offload) || hungry.limits().item_registers == 64,
         "{:?}",
         hungry.limits()
     );
@@ -246,7 +246,7 @@ fn attributes_are_checked_and_launches_go_on(rig: &Rig) -> Result {
         [MaxDynamicLocalBytes(limit), MaxDynamicLocalBytes(0), LocalMemoryCarveoutPercent(50)]
     {
         kernel.set_attribute(attribute)?;
-        reverse(rig, &queue, Range::groups(2, 4), 0, 7000)?;
+        reverse(rig, &queue, Range::groups(2, 4), 0, 7000.min(limit / 8))?;
     }
     Ok(())
 }

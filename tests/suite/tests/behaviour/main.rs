@@ -21,6 +21,7 @@ mod lifetime;
 mod limits;
 mod memory;
 mod native;
+mod offload;
 mod order;
 #[cfg(unix)]
 mod pool_engines;

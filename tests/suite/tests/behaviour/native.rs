@@ -42,9 +42,15 @@ fn a_native_command_runs_between_two_kernels(rig: &Rig) -> Result {
             unsafe { *(address.0 as *mut u32) *= 31 };
             return Ok(());
         }
+        let args = (Pointer(address), 0u32);
+        if !rig.has(Need::SharedStreams) {
+            let own = rig.in_order()?;
+            // SAFETY: the command has declared the buffer, and waits for the launch.
+            unsafe { own.launch(rig.kernel("step"), Range::exact(1), args) }?;
+            return own.finish();
+        }
         // SAFETY: the stream is the queue's, and the command has declared the buffer.
         unsafe {
-            let args = (Pointer(address), 0u32);
             library_on(&queue, native.stream())?.launch(rig.kernel("step"), Range::exact(1), args)
         }
     })?;

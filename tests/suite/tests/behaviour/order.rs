@@ -42,7 +42,8 @@ fn making_many_streams_does_not_wait_for_a_running_kernel(rig: &Rig) -> Result {
     let (add, args) = (rig.kernel("add"), (Pointer(state.address()), Null, 0u32, 0u32));
     let gate = rig.hold(&queue)?;
     let held = queue.with_event().barrier()?;
-    let other = rig.queue(QueueFlags::OUT_OF_ORDER | QueueFlags::PRIORITY_HIGH)?;
+    let other =
+        rig.queue(QueueFlags::OUT_OF_ORDER | (QueueFlags::PRIORITY_HIGH - rig.refused_flags()))?;
     let room = (rig.device.info().memory_bytes >> 28).clamp(32, 256) as usize;
     for queue in [&queue, &other].into_iter().cycle().take(room - 16) {
         // SAFETY: with a count of 0 the kernel touches nothing.

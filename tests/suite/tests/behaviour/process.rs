@@ -7,13 +7,13 @@ use strandline::{
     Address, BackendKind, Buffer, Device, ErrorKind, Null, Pointer, QueueFlags, Range, Result,
 };
 use strandline_cuda_double::{Double, Fault, code};
-use strandline_suite::{Rig, Target, child, eventually, refused, scenarios};
+use strandline_suite::{Need, Rig, child, eventually, refused, scenarios};
 
 scenarios! {
-    #[needs(Cuda)]
+    #[needs(NvidiaDriver)]
     #[faults = "a kernel writes to address 8"]
     an_illegal_address_fails_every_queue_and_the_process_ends_cleanly,
-    #[needs(Cuda)]
+    #[needs(NvidiaDriver)]
     a_forked_child_is_refused_and_its_parent_goes_on,
 }
 
@@ -35,12 +35,12 @@ fn an_illegal_address_fails_every_queue_and_the_process_ends_cleanly(rig: &Rig) 
         QueueFlags::LOW_POWER_EVENTS_SUPPORT_EXP,
         QueueFlags::USE_DEFAULT_STREAM,
     ] {
-        let queue = rig.queue(flags)?;
+        let queue = rig.queue(flags - rig.refused_flags())?;
         let mut values = Buffer::<u32>::zeroed(&queue, 1)?;
         (0..10).try_for_each(|_| rig.add(queue.submit(), &mut values, 1))?;
         lanes.push((queue, values));
     }
-    let stray = if rig.target == Target::Gpu {
+    let stray = if rig.target.is_gpu() {
         rig.kernel("add").clone()
     } else {
         // The double would hold a real stray write against the runtime.
@@ -61,7 +61,9 @@ fn an_illegal_address_fails_every_queue_and_the_process_ends_cleanly(rig: &Rig) 
     }
     gate.open();
 
-    let is_the_fault = |outcome| drop(refused(outcome, ErrorKind::Fault, &["ILLEGAL_ADDRESS"]));
+    // liboffload passes on the driver's text, but not its name for the code.
+    let cause = if rig.has(Need::Cuda) { "ILLEGAL_ADDRESS" } else { "memory" };
+    let is_the_fault = |outcome| drop(refused(outcome, ErrorKind::Fault, &[cause]));
     is_the_fault(lanes[0].0.finish());
     is_the_fault(failed.wait());
     for (queue, values) in &mut lanes {
@@ -69,9 +71,9 @@ fn an_illegal_address_fails_every_queue_and_the_process_ends_cleanly(rig: &Rig) 
         is_the_fault(queue.to_vec(&*values).map(drop));
         is_the_fault(queue.finish());
     }
-    if rig.target == Target::Gpu {
+    if rig.target.is_gpu() {
         // Another device object on the same GPU has not been told, and must find out.
-        let other = Device::open(BackendKind::Cuda, 0)?.queue(QueueFlags::empty())?;
+        let other = Device::open(rig.target.backend(), 0)?.queue(QueueFlags::empty())?;
         is_the_fault(Buffer::<u32>::zeroed(&other, 1).and_then(|_| other.finish()));
         // The process ends with some objects dropped and some alive.
         std::mem::forget(lanes.split_off(4));

@@ -58,9 +58,26 @@ mod cpu {
     in_child!(
         does_not_stand_in_for_an_unknown_back_end,
         [(VARIABLE, "tpu")],
-        fails(ErrorKind::InvalidValue, &[VARIABLE, "tpu", "cuda, cpu"])
+        fails(ErrorKind::InvalidValue, &[VARIABLE, "tpu", "cuda, ", "cpu"])
     );
     in_child!(a_process_ends_cleanly_with_work_in_flight, [(VARIABLE, "cpu")], leave_work_behind());
+}
+
+mod offload_gpu {
+    use super::*;
+
+    in_child!(
+        #[ignore = "needs liboffload and a GPU"]
+        is_chosen_when_named,
+        [(VARIABLE, "offload")],
+        chooses(BackendKind::Offload, &[VARIABLE])
+    );
+    in_child!(
+        #[ignore = "needs liboffload and a GPU"]
+        a_process_ends_cleanly_with_work_in_flight,
+        [(VARIABLE, "offload")],
+        leave_work_behind()
+    );
 }
 
 mod gpu {

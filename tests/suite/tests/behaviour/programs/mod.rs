@@ -34,7 +34,7 @@ const BURST: &str = "STRANDLINE_SUITE_BURST";
 
 /// The kernel `mix`, for the rig's back end.
 pub fn source(rig: &Rig) -> Source {
-    if rig.target == Target::CudaDouble {
+    if matches!(rig.target, Target::CudaDouble | Target::OffloadDouble) {
         rig.double().kernel("mix", |launch| {
             let mut dst = launch.read(launch.arg(0), BUFFER_BYTES)?;
             mix(&mut dst, &launch.read(launch.arg(1), BUFFER_BYTES)?, launch.arg(2));
@@ -53,7 +53,7 @@ fn asked(variable: &str) -> Option<usize> {
 }
 
 fn run(rig: &Rig, flags: QueueFlags) -> Result {
-    let (usual, burst) = if rig.target.is_hardware() { (20, 2000) } else { (2, 800) };
+    let (usual, burst) = if rig.target.is_gpu() { (20, 2000) } else { (2, 800) };
     let (programs, burst) = (asked(PROGRAMS).unwrap_or(usual), asked(BURST).unwrap_or(burst));
     let (device, source) = (&rig.device, &source(rig));
     let setting = Setting { device, source, flags, burst, viewed: &|_, _| {} };

@@ -93,7 +93,7 @@ fn gauges(target: Target, device: &Device, full: bool) -> Vec<Gauge<'_>> {
     };
     let count = |objects: &'static AtomicI64| || objects.load(Relaxed);
     // Without a GPU, the pools' memory is on the heap.
-    let heap = if target.is_hardware() { 32 * MIB } else { 128 * MIB };
+    let heap = if target.is_gpu() { 32 * MIB } else { 128 * MIB };
     let mut gauges = vec![
         gauge("heap_bytes", [if full { 256 * KIB } else { 32 * KIB }, heap], heap_bytes),
         gauge("device_pool_bytes", [0, 64 * MIB], reserved(MemoryKind::Device)),
@@ -108,7 +108,7 @@ fn gauges(target: Target, device: &Device, full: bool) -> Vec<Gauge<'_>> {
         ]);
     }
     // Other tests move the second, and a short run is still touching new pages of its pools.
-    if full && target.is_hardware() {
+    if full && target.is_gpu() {
         let used = || device.memory().map(|memory| memory.total_bytes - memory.free_bytes);
         gauges.extend([
             gauge("resident_bytes", [512 * KIB, 96 * MIB], resident_bytes),

@@ -1,0 +1,180 @@
+//! One GPU, for the life of the process, and the way in for every call on it.
+//!
+//! liboffload keeps its errors and its programs in tables that have no lock, so two calls that fail
+//! at once can corrupt them, as the waits of several threads would at a fault. So calls take turns,
+//! waits poll, and after a fault the library is not called again.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::describe::Description;
+use super::sys::*;
+use crate::backend::{DriverError, DriverErrorKind, DriverResult, RawStream};
+use crate::cuda::Helpers;
+use crate::vendor::{DriverId, fork, host_call, output};
+
+/// Queues that are made beforehand, since NVIDIA's driver waits for the whole device whenever it
+/// needs room for more. Each takes about half a MiB.
+const PREPARED_QUEUES: u64 = 127;
+
+static QUICK: Mutex<()> = Mutex::new(());
+static SLOW: Mutex<()> = Mutex::new(());
+
+thread_local! {
+    /// The GPU that this thread last called.
+    static CURRENT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The calls that one keeps apart from.
+#[derive(Clone, Copy)]
+pub(super) enum Turn {
+    /// Those that never block.
+    Quick,
+    /// Those that load or allocate, which can take long.
+    Slow,
+    /// None: it may wait for queued work, whose callbacks could need either turn.
+    Blocking,
+}
+
+pub(super) struct Gpu {
+    api: Api,
+    handle: usize,
+    host: usize,
+    pub(super) description: Description,
+    /// Our kernels for the fills and copies that the library lacks. They are PTX.
+    pub(super) helpers: OnceLock<Helpers>,
+    /// A queue that never has work, so that a wait for it fails only after a fault.
+    idle: usize,
+    /// Two bytes of its memory.
+    scratch: usize,
+    /// Queues are never destroyed, since the query of an event reads its queue.
+    spare_queues: Mutex<Vec<RawStream>>,
+    fault: OnceLock<DriverError>,
+}
+
+impl Gpu {
+    pub(super) fn open(
+        api: Api,
+        handle: usize,
+        host: usize,
+        description: Description,
+    ) -> DriverResult<&'static Self> {
+        host_call::after_closures(DriverId(host), || {
+            // The first of these makes it current.
+            CURRENT.set(0);
+            // SAFETY: the library gave the device, and both calls only write their output.
+            let (idle, scratch) = unsafe {
+                let _turn = SLOW.lock();
+                let idle = output(|out| api.olCreateQueue(handle as _, out))?;
+                (idle, output(|out| api.olMemAlloc(handle as _, OL_ALLOC_TYPE_DEVICE, 2, out))?)
+            };
+            let gpu: &Self = Box::leak(Box::new(Self {
+                api,
+                handle,
+                host,
+                description,
+                helpers: OnceLock::new(),
+                idle: idle as usize,
+                scratch: scratch as usize,
+                spare_queues: Mutex::default(),
+                fault: OnceLock::new(),
+            }));
+            let count = PREPARED_QUEUES.min(gpu.description.info.memory_bytes >> 28);
+            let queues = (0..count).map_while(|_| gpu.take_queue().ok()).collect();
+            *gpu.spare_queues.lock() = queues;
+            gpu.load_helpers();
+            Ok(gpu)
+        })
+    }
+
+    #[inline]
+    pub(super) fn device(&self) -> ol_device_handle_t {
+        self.handle as _
+    }
+
+    /// The device that stands for the host in a copy.
+    pub(super) fn host(&self) -> ol_device_handle_t {
+        self.host as _
+    }
+
+    pub(super) fn driver(&self) -> DriverId {
+        DriverId(self.host)
+    }
+
+    /// Runs `work` in its turn, with this GPU current. An error tells whether the GPU has stopped.
+    #[inline]
+    pub(super) fn call<T>(
+        &self,
+        turn: Turn,
+        work: impl FnOnce(&Api) -> DriverResult<T>,
+    ) -> DriverResult<T> {
+        // In a forked child, a turn may be held by a thread that is not there.
+        fork::check("liboffload")?;
+        if let Some(fault) = self.fault.get() {
+            return Err(*fault);
+        }
+        let held = match turn {
+            Turn::Quick => Some(QUICK.lock()),
+            Turn::Slow => Some(SLOW.lock()),
+            Turn::Blocking => None,
+        };
+        let entered = if CURRENT.get() == self.handle { Ok(()) } else { self.make_current() };
+        let outcome = entered.and_then(|()| work(&self.api));
+        drop(held);
+        outcome.map_err(|error| self.check_health().err().unwrap_or(error))
+    }
+
+    /// The library sets the driver's context in a copy, but not in a launch, a query or an unload.
+    #[cold]
+    fn make_current(&self) -> DriverResult {
+        let (device, dst, src) = (self.device(), self.scratch, self.scratch + 1);
+        // SAFETY: nothing is copied.
+        unsafe { self.api.olMemcpy(self.idle as _, dst as _, device, src as _, device, 0) }?;
+        CURRENT.set(self.handle);
+        Ok(())
+    }
+
+    /// Fails, from then on, if the GPU has stopped.
+    #[cold]
+    pub(super) fn check_health(&self) -> DriverResult {
+        fork::check("liboffload")?;
+        let _turn = QUICK.lock();
+        if let Some(fault) = self.fault.get() {
+            return Err(*fault);
+        }
+        // If this fails for good, so does the wait.
+        _ = self.make_current();
+        // SAFETY: the queue is never destroyed.
+        unsafe { self.api.olSyncQueue(self.idle as _) }.map_err(
+            |DriverError { call, code, .. }| {
+                *self.fault.get_or_init(|| DriverError::new(DriverErrorKind::Fault, call, code))
+            },
+        )
+    }
+
+    pub(super) fn take_queue(&self) -> DriverResult<RawStream> {
+        if let Some(spare) = self.spare_queues.lock().pop() {
+            return Ok(spare);
+        }
+        // SAFETY: the call only writes its output.
+        let made = |api: &Api| output(|out| unsafe { api.olCreateQueue(self.device(), out) });
+        self.call(Turn::Blocking, made).map(|queue| RawStream(queue as u64))
+    }
+
+    /// Takes back a queue whose work has ended.
+    pub(super) fn give_back(&self, queue: RawStream) {
+        self.spare_queues.lock().push(queue);
+    }
+}
+
+/// Blocks until `is_over` says so.
+pub(super) fn poll(is_over: impl Fn() -> DriverResult<bool>) -> DriverResult {
+    let start = Instant::now();
+    while !is_over()? {
+        crate::deadline::pause(start, Instant::now() + Duration::from_secs(1));
+    }
+    Ok(())
+}

@@ -1,0 +1,175 @@
+//! Finding liboffload, refusing other releases than ours, and listing its GPUs.
+
+use std::ffi::{CStr, c_uint, c_void};
+use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+
+use super::describe::Description;
+use super::gpu::Gpu;
+use super::status::explained;
+use super::sys::*;
+use crate::Result;
+use crate::backend::DriverResult;
+use crate::vendor::{fork, not_available, symbol};
+
+/// The one release of LLVM whose API we have. It changes with each, though its own number does not.
+const RELEASE: c_uint = 22;
+const OUR_NAME: &str = "libLLVMOffload.so.22.1";
+/// These are tried so that the error can say what is installed.
+const OTHER_NAMES: [&str; 3] =
+    ["libLLVMOffload.so", "libLLVMOffload.so.23.1", "libLLVMOffload.so.21.1"];
+const ADVICE: &str = "install LLVM 22's (on Debian, liboffload-22)";
+
+/// The library, started. It is never shut down, since a device may be in use until the process ends.
+pub(super) struct Library {
+    api: Api,
+    /// Its stand-in for the host. That names a side of a copy, and crashes if given any work.
+    host: usize,
+    gpus: Vec<Listed>,
+}
+
+struct Listed {
+    handle: usize,
+    is_nvidia: bool,
+    opened: Mutex<Option<&'static Gpu>>,
+}
+
+impl Library {
+    /// The machine's library, if it has a GPU.
+    pub(super) fn system() -> Result<&'static Self> {
+        static SYSTEM: OnceLock<Result<Library>> = OnceLock::new();
+        SYSTEM.get_or_init(|| Self::load(OUR_NAME, &OTHER_NAMES)).as_ref().map_err(Clone::clone)
+    }
+
+    /// Starts the library `ours`, whose name vouches for its release, or else one of the `others`.
+    pub(super) fn load(ours: &str, others: &[&str]) -> Result<Self> {
+        // SAFETY: LLVM's initialisers ask nothing of the program.
+        let open = |name: &str| unsafe { libloading::Library::new(name) }.map(ManuallyDrop::new);
+        let (library, is_named_ours) = match open(ours) {
+            Ok(library) => (library, true),
+            Err(error) => {
+                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                let absent = format!("liboffload could not be loaded ({cause}): {ADVICE}");
+                let other = others.iter().find_map(|name| open(name).ok());
+                (other.ok_or_else(|| not_available(absent))?, false)
+            }
+        };
+        // SAFETY: these are the exports of the library and of its LLVM, which stay loaded.
+        unsafe { Self::start(&|name| symbol(&library, name), is_named_ours) }
+    }
+
+    /// Starts the library whose functions `resolve` gives. None is called unless its release is ours.
+    ///
+    /// # Safety
+    /// `resolve` gives null, or the function of that name, which stays valid.
+    pub(super) unsafe fn start(
+        resolve: &dyn Fn(&CStr) -> *const c_void,
+        is_named_ours: bool,
+    ) -> Result<Self> {
+        let refuse = |found: String| {
+            not_available(format!(
+                "liboffload's API changes with each release, and {found}: {ADVICE}"
+            ))
+        };
+        // SAFETY: the caller's promise.
+        match unsafe { llvm_version(resolve) } {
+            Some([RELEASE, ..]) => {}
+            None if is_named_ours => {}
+            Some([major, minor, patch]) => {
+                return Err(refuse(format!("this one is of LLVM {major}.{minor}.{patch}")));
+            }
+            None => return Err(refuse("this one does not say which it is of".into())),
+        }
+        // SAFETY: as above, and the release is the one declared.
+        let api = unsafe { Api::resolve(resolve) }
+            .map_err(|name| refuse(format!("this one lacks {name}")))?;
+        fork::watch();
+        let library = Self::list(api).map_err(|error| {
+            not_available(format!("liboffload did not start ({})", explained(error)))
+        })?;
+        if library.gpus.is_empty() {
+            return Err(not_available(
+                "liboffload found no GPU, and its host device runs no kernels: it looks for \
+                 NVIDIA's driver as libcuda.so (not libcuda.so.1), and for AMD's as \
+                 libhsa-runtime64.so",
+            ));
+        }
+        // The first error makes tables that are destroyed at exit. Our threads must stop before that.
+        // SAFETY: a null address is refused.
+        _ = unsafe { api.olMemFree(std::ptr::null_mut()) };
+        crate::device::park_before_the_driver_goes();
+        Ok(library)
+    }
+
+    fn list(api: Api) -> DriverResult<Self> {
+        extern "C" fn note(device: ol_device_handle_t, list: *mut c_void) -> bool {
+            // SAFETY: it is the list below, which nothing else uses meanwhile.
+            unsafe { &mut *list.cast::<Vec<ol_device_handle_t>>() }.push(device);
+            true
+        }
+        let mut devices = Vec::<ol_device_handle_t>::new();
+        let mut library = Self { api, host: 0, gpus: Vec::new() };
+        // SAFETY: the handles are the library's own, and each answer has the type that it is read as.
+        unsafe {
+            api.olInit()?;
+            api.olIterateDevices(note, (&raw mut devices).cast())?;
+            for device in devices {
+                let platform =
+                    answer(|n, out| api.olGetDeviceInfo(device, OL_DEVICE_INFO_PLATFORM, n, out))?;
+                let plugin = answer(|n, out| {
+                    api.olGetPlatformInfo(platform, OL_PLATFORM_INFO_BACKEND, n, out)
+                })?;
+                match plugin {
+                    OL_PLATFORM_BACKEND_HOST => library.host = device as usize,
+                    OL_PLATFORM_BACKEND_CUDA | OL_PLATFORM_BACKEND_AMDGPU => {
+                        library.gpus.push(Listed {
+                            handle: device as usize,
+                            is_nvidia: plugin == OL_PLATFORM_BACKEND_CUDA,
+                            opened: Mutex::new(None),
+                        });
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(library)
+    }
+
+    pub(super) fn gpu_count(&self) -> usize {
+        self.gpus.len()
+    }
+
+    /// GPU `ordinal`, which all devices that are opened on it share.
+    pub(super) fn gpu(&self, ordinal: usize) -> Result<&'static Gpu> {
+        let Listed { handle, is_nvidia, opened } = &self.gpus[ordinal];
+        fork::check("liboffload").map_err(explained)?;
+        let mut opened = opened.lock();
+        if let Some(gpu) = *opened {
+            return Ok(gpu);
+        }
+        let gpu = Description::read(&self.api, *handle as _, ordinal, *is_nvidia)
+            .and_then(|description| Gpu::open(self.api, *handle, self.host, description))
+            .map_err(|error| {
+                explained(error).context(format_args!("cannot open offload device {ordinal}"))
+            })?;
+        Ok(*opened.insert(gpu))
+    }
+}
+
+/// The release of the LLVM that the library is linked with, unless that is hidden inside it.
+///
+/// # Safety
+/// As for [`Library::start`].
+unsafe fn llvm_version(resolve: &dyn Fn(&CStr) -> *const c_void) -> Option<[c_uint; 3]> {
+    type GetVersion = unsafe extern "C" fn(*mut c_uint, *mut c_uint, *mut c_uint);
+    let mut version = [0; 3];
+    let [major, minor, patch] = &mut version;
+    // SAFETY: the function is of LLVM's stable C API, and null becomes `None`.
+    unsafe {
+        let address = resolve(c"LLVMGetVersion");
+        std::mem::transmute::<*const c_void, Option<GetVersion>>(address)?(major, minor, patch);
+    }
+    Some(version)
+}

@@ -1,0 +1,30 @@
+//! The back end over LLVM's liboffload. `docs/offload.md` says what the library leaves out.
+
+mod describe;
+mod device;
+mod driver;
+mod gpu;
+mod library;
+mod marker;
+mod memory;
+mod program;
+mod signature;
+mod status;
+mod sys;
+#[cfg(test)]
+mod tests;
+
+use crate::Result;
+use device::Offload;
+use library::Library;
+
+/// The number of GPUs that liboffload has. With none, the error says why and what to do.
+pub(crate) fn device_count() -> Result<usize> {
+    Library::system().map(Library::gpu_count)
+}
+
+/// Opens GPU `ordinal`, which is below their count.
+pub(crate) fn open(ordinal: usize) -> Result<Offload> {
+    crate::vendor::host_call::check_may_load()?;
+    Library::system()?.gpu(ordinal).map(Offload::new)
+}

@@ -1,0 +1,187 @@
+//! Modules, which liboffload calls programs, and their kernels.
+
+use std::ffi::{CStr, CString};
+
+use parking_lot::Mutex;
+
+use super::gpu::{Gpu, Turn};
+use super::status::{describe, explained};
+use super::sys::*;
+use super::{memory, signature};
+use crate::backend::*;
+use crate::cuda::image::{self, Stated, build_error};
+use crate::cuda::{Helpers, compile};
+use crate::vendor::{host_call, log_failure, output};
+use crate::{Address, Error, ErrorKind, KernelAttribute, Result, Source};
+
+impl Gpu {
+    /// # Safety
+    /// For an NVIDIA GPU, `code` is PTX or has passed the checks of [`image::Image`].
+    unsafe fn create_program(&self, code: &[u8]) -> DriverResult<usize> {
+        let (start, bytes) = (code.as_ptr().cast(), code.len());
+        let create = |api: &Api| {
+            // SAFETY: the library copies these bytes, and the caller vouches for what they say.
+            output(|out| unsafe { api.olCreateProgram(self.device(), start, bytes, out) })
+        };
+        self.call(Turn::Slow, create).map(|program| program as usize)
+    }
+
+    /// The symbol of this name and kind in a live program, if it has one.
+    fn symbol(
+        &self,
+        program: usize,
+        name: &CStr,
+        kind: ol_symbol_kind_t,
+    ) -> DriverResult<Option<ol_symbol_handle_t>> {
+        self.call(Turn::Slow, |api| {
+            // SAFETY: the program is live, and the name is a C string.
+            match output(|out| unsafe { api.olGetSymbol(program as _, name.as_ptr(), kind, out) }) {
+                Err(error) if error.code == OL_ERRC_NOT_FOUND.0 => Ok(None),
+                found => found.map(Some),
+            }
+        })
+    }
+
+    /// Loads our own kernels for good, where the driver can compile them.
+    pub(super) fn load_helpers(&self) {
+        let load = || {
+            // SAFETY: it is PTX.
+            let program = unsafe { self.create_program(Helpers::PTX.as_bytes()) }?;
+            Helpers::find(self.description.info.limits.compute_units, |name| {
+                let missing = DriverError::new(DriverErrorKind::Other, "olGetSymbol", 0);
+                let found = self.symbol(program, name, OL_SYMBOL_KIND_KERNEL)?;
+                found.map(|kernel| RawKernel(kernel as u64)).ok_or(missing)
+            })
+        };
+        if self.description.nvidia.is_some() {
+            log_failure(load().map(|helpers| _ = self.helpers.set(helpers)));
+        }
+    }
+}
+
+/// A user's module.
+pub(super) struct Module {
+    gpu: &'static Gpu,
+    program: usize,
+    /// The library parses an image as ELF before it unloads it, so PTX and fatbins stay for good.
+    can_unload: bool,
+    /// The library tells nothing of a kernel, so this is all that is known.
+    stated: Stated,
+    log: String,
+    /// The variables that have been found, and so are listed as device memory.
+    variables: Mutex<Vec<Address>>,
+}
+
+impl Module {
+    pub(super) fn build(gpu: &'static Gpu, source: &Source) -> Result<Self> {
+        if source.register_limit.is_some() {
+            let message = "liboffload takes no limit on registers: state .maxnreg in the PTX";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let (code, stated, log) = match (gpu.description.nvidia, source.code()) {
+            (Some(target), _) => {
+                let (image, log) = compile(target, source)?;
+                let (code, mut stated) = (image.bytes().to_vec(), image.stated);
+                stated.params.extend(image::text(&code).iter().flat_map(|ptx| signature::all(ptx)));
+                (code, stated, log)
+            }
+            (None, Some(Code::Image(bytes))) => (bytes.to_vec(), Stated::default(), String::new()),
+            (None, _) => {
+                let message =
+                    "an AMD GPU needs a code object for its architecture in Source::image";
+                return Err(build_error(message.into()));
+            }
+        };
+        // SAFETY: `compile` has checked NVIDIA's code.
+        let load = || unsafe { gpu.create_program(&code) };
+        let program = host_call::after_closures(gpu.driver(), load).map_err(|error| {
+            if matches!(error.kind, DriverErrorKind::Fault | DriverErrorKind::OutOfMemory) {
+                return explained(error).context("cannot load the module");
+            }
+            let cause = describe(error).unwrap_or_default();
+            build_error(format!("liboffload refused the module ({cause}), and keeps no log of why"))
+        })?;
+        let can_unload = code.starts_with(b"\x7fELF");
+        Ok(Self { gpu, program, can_unload, stated, log, variables: Mutex::default() })
+    }
+
+    fn find(&self, name: &str, kind: ol_symbol_kind_t) -> DriverResult<Option<ol_symbol_handle_t>> {
+        match CString::new(name) {
+            Ok(name) if !name.is_empty() => self.gpu.symbol(self.program, &name, kind),
+            _ => Ok(None),
+        }
+    }
+}
+
+impl LoadedModule for Module {
+    fn kernel(&self, name: &str) -> Result<Option<LoadedKernel>> {
+        let found = self.find(name, OL_SYMBOL_KIND_KERNEL).map_err(|error| {
+            explained(error).context(format_args!("cannot load kernel {name:?}"))
+        })?;
+        Ok(found.map(|symbol| {
+            let mut kernel = LoadedKernel {
+                raw: RawKernel(symbol as u64),
+                params: self.stated.params.get(name).cloned(),
+                dynamic_local_bytes: self.gpu.description.info.limits.local_bytes,
+                ..LoadedKernel::default()
+            };
+            kernel.limits.required_block = self.stated.required_blocks.get(name).copied();
+            kernel
+        }))
+    }
+
+    fn best_block_items(&self, kernel: RawKernel, local_bytes: u32) -> DriverResult<u32> {
+        let (device, bytes) = (self.gpu.device(), local_bytes as usize);
+        let items = self.gpu.call(Turn::Quick, |api| {
+            // SAFETY: the kernel is of a live program, and the call only writes its output.
+            output(|out| unsafe {
+                api.olCalculateOptimalOccupancy(device, kernel.0 as _, bytes, out)
+            })
+        })?;
+        let no_room = DriverError::new(DriverErrorKind::OutOfResources, "choosing a block", 0);
+        if items == 0 { Err(no_room) } else { Ok(items as u32) }
+    }
+
+    fn global(&self, name: &str) -> DriverResult<Option<(Address, u64)>> {
+        let Some(symbol) = self.find(name, OL_SYMBOL_KIND_GLOBAL_VARIABLE)? else {
+            return Ok(None);
+        };
+        let ask = |what| {
+            // SAFETY: the symbol is of a live program, and both answers have a pointer's size.
+            let ask =
+                |api: &Api| answer(|n, out| unsafe { api.olGetSymbolInfo(symbol, what, n, out) });
+            self.gpu.call(Turn::Quick, ask).map(|value: usize| value as u64)
+        };
+        let address = Address(ask(OL_SYMBOL_INFO_GLOBAL_VARIABLE_ADDRESS)?);
+        let bytes = ask(OL_SYMBOL_INFO_GLOBAL_VARIABLE_SIZE)?;
+        let mut variables = self.variables.lock();
+        if !variables.contains(&address) {
+            variables.push(address);
+            self.gpu.list(MemoryKind::Device, address, bytes);
+        }
+        Ok(Some((address, bytes)))
+    }
+
+    /// The library raises the limit on local memory by itself, and the carveout is only a hint.
+    fn set_attribute(&self, _: RawKernel, _: KernelAttribute) -> DriverResult {
+        Ok(())
+    }
+
+    fn build_log(&self) -> &str {
+        &self.log
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        self.variables.get_mut().drain(..).for_each(memory::forget);
+        if !self.can_unload {
+            return;
+        }
+        let (gpu, program) = (self.gpu, self.program);
+        host_call::when_free_to_block(gpu.driver(), move || {
+            // SAFETY: the program is ours, and no queued work uses it.
+            log_failure(gpu.call(Turn::Slow, |api| unsafe { api.olDestroyProgram(program as _) }));
+        });
+    }
+}
