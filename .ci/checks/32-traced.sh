@@ -5,5 +5,6 @@ cd "$(dirname "$0")/../.."
 
 folder="$(mktemp -d)"
 trap 'rm -rf "$folder"' EXIT
-STRANDLINE_TRACE="$folder/suite.json" cargo test --quiet --locked --workspace --test behaviour
+STRANDLINE_TRACE="$folder/suite.json" cargo test --quiet --locked --workspace --test behaviour -- \
+    --skip ::hip_wave32::
 grep -q '"cat":"kernel"' "$folder/suite.json"

@@ -47,5 +47,5 @@ edition = "2024"
 strandline = { git = "file://$repository" }
 MANIFEST
 cp "$repository/host/examples/saxpy.rs" user/src/main.rs
-cp "$repository/host/examples/saxpy.ptx" user/src
+cp "$repository/host/examples/saxpy."{cu,ptx} user/src
 cargo run --quiet --manifest-path user/Cargo.toml | grep -F '[12.0, 24.0, 36.0]'

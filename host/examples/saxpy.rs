@@ -12,7 +12,9 @@ fn saxpy(group: &Group, a: f32, x: In<f32>, y: Out<f32>, n: u32) {
 
 fn main() -> strandline::Result {
     let device = Device::auto()?;
-    let source = Source::image(include_str!("saxpy.ptx")).cpu_kernel("saxpy", saxpy);
+    let source = Source::image(include_str!("saxpy.ptx"))
+        .with_hip(Source::cuda_cpp(include_str!("saxpy.cu")))
+        .cpu_kernel("saxpy", saxpy);
     let kernel = device.load(&source)?.kernel("saxpy")?;
     let queue = device.queue(QueueFlags::OUT_OF_ORDER)?;
 

@@ -298,7 +298,7 @@ pub(crate) const UNKNOWN_BYTES: u64 = u64::MAX;
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Code {
-    /// PTX text, a cubin or a fatbin.
+    /// PTX text, a cubin, a fatbin or AMD's code.
     Image(Arc<[u8]>),
     /// CUDA C++.
     CudaCpp {

@@ -10,6 +10,9 @@ pub mod cpu;
 
 pub mod cuda;
 
+#[doc(hidden)]
+pub mod hip;
+
 pub mod memory;
 
 mod batch;

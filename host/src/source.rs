@@ -15,6 +15,7 @@ use crate::{Error, ErrorKind, KernelLimits, Result, cpu};
 pub struct Source {
     code: Option<Code>,
     options: Vec<String>,
+    hip: Option<Box<Self>>,
     pub(crate) register_limit: Option<u32>,
     pub(crate) limits: HashMap<String, KernelLimits>,
     pub(crate) cpu_kernels: Vec<(String, cpu::Function)>,
@@ -26,19 +27,21 @@ impl Source {
         Self::default()
     }
 
-    /// PTX text, a cubin or a fatbin, told apart by their contents.
+    /// PTX text, a cubin or a fatbin, or for HIP an AMD code object or an uncompressed bundle of
+    /// them, told apart by their contents.
     pub fn image(bytes: impl AsRef<[u8]>) -> Self {
         Self { code: Some(Code::Image(Arc::from(bytes.as_ref()))), ..Self::default() }
     }
 
-    /// CUDA C++, compiled by NVRTC when it is loaded. Declare kernels `extern "C"`.
+    /// CUDA C++, compiled when it is loaded: by NVRTC or, on HIP, by hipRTC. Declare kernels
+    /// `extern "C"`.
     pub fn cuda_cpp(text: impl AsRef<[u8]>) -> Self {
         let code = Code::CudaCpp { name: "source.cu".into(), text: Arc::from(text.as_ref()) };
         Self { code: Some(code), ..Self::default() }
     }
 
-    /// The contents of a file: CUDA C++ if its name ends in `.cu`, else an [image](Self::image).
-    /// Headers beside a `.cu` file are found.
+    /// The contents of a file: C++ if its name ends in `.cu` or `.hip`, else an
+    /// [image](Self::image). Headers beside a C++ file are found.
     ///
     /// # Errors
     /// The file cannot be read.
@@ -47,7 +50,8 @@ impl Source {
         let bytes = std::fs::read(path).map_err(|error| {
             Error::new(ErrorKind::InvalidValue, format!("cannot read {path:?}: {error}"))
         })?;
-        let code = if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("cu")) {
+        let ending = path.extension().unwrap_or_default();
+        let code = if ["cu", "hip"].iter().any(|cpp| ending.eq_ignore_ascii_case(cpp)) {
             Code::CudaCpp { name: path.to_string_lossy().into_owned(), text: bytes.into() }
         } else {
             Code::Image(bytes.into())
@@ -55,7 +59,24 @@ impl Source {
         Ok(Self { code: Some(code), ..Self::default() })
     }
 
-    /// Adds one option for NVRTC, such as `-DTILE=16` or `--use_fast_math`.
+    /// Has HIP devices take the GPU code and the options of `source` in place of this one's.
+    ///
+    /// ```
+    /// use strandline::Source;
+    ///
+    /// let cpp = Source::cuda_cpp(include_str!("../examples/saxpy.cu"));
+    /// let both = Source::image(include_str!("../examples/saxpy.ptx")).with_hip(cpp);
+    /// ```
+    #[must_use]
+    pub fn with_hip(self, source: Self) -> Self {
+        Self { hip: Some(Box::new(source)), ..self }
+    }
+
+    pub(crate) fn for_hip(&self) -> &Self {
+        self.hip.as_deref().map_or(self, Self::for_hip)
+    }
+
+    /// Adds one option for the C++ compiler, such as `-DTILE=16` or `--use_fast_math`.
     #[must_use]
     pub fn option(mut self, option: impl Into<String>) -> Self {
         self.options.push(option.into());

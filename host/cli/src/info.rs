@@ -27,6 +27,8 @@ struct Backend {
     available: bool,
     /// Why it is absent, or why one of its devices is missing from the list.
     reason: Option<String>,
+    /// What to know before relying on it.
+    note: Option<&'static str>,
     devices: Vec<Description>,
 }
 
@@ -84,7 +86,10 @@ fn survey(kind: &BackendKind) -> Backend {
         }
     }
     let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
-    Backend { name: kind.to_string(), available: !devices.is_empty(), reason, devices }
+    let note = (*kind == BackendKind::Hip).then_some(
+        "this back end has not run on AMD hardware, and is used only when STRANDLINE_BACKEND=hip",
+    );
+    Backend { name: kind.to_string(), available: !devices.is_empty(), reason, note, devices }
 }
 
 fn describe(device: &Device) -> strandline::Result<Description> {
@@ -112,6 +117,9 @@ fn describe(device: &Device) -> strandline::Result<Description> {
 
 fn write_text(out: &mut impl Write, report: &Report) -> Result<()> {
     for backend in &report.backends {
+        if let Some(note) = backend.note {
+            writeln!(out, "{}  note: {note}", backend.name)?;
+        }
         if let Some(reason) = &backend.reason {
             writeln!(out, "{}  not available: {reason}\n", backend.name)?;
         }

@@ -12,7 +12,7 @@ use clap::builder::PossibleValuesParser;
 
 /// Lists devices, and times Strandline beside the raw driver.
 ///
-/// STRANDLINE_BACKEND=cuda|cpu forces a back end, as it does in any program.
+/// STRANDLINE_BACKEND=cuda|hip|offload|cpu forces a back end, as it does in any program.
 #[derive(Parser)]
 #[command(name = "strandline", version)]
 enum Command {

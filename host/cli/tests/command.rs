@@ -8,6 +8,7 @@ fn strandline(backend: &str, args: &[&str]) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_strandline"));
     // A machine with a GPU then behaves as one without.
     command.env("CUDA_VISIBLE_DEVICES", "-1").env("STRANDLINE_BACKEND", backend);
+    command.env("HIP_VISIBLE_DEVICES", "-1");
     command.args(args).output().unwrap()
 }
 
@@ -36,6 +37,8 @@ fn info_lists_the_cpu_and_says_why_cuda_is_absent() {
 
     let text = String::from_utf8(strandline("", &["info"]).stdout).unwrap();
     assert!(text.contains(why) && text.contains("The default is cpu:0"), "{text}");
+    assert!(text.contains("hip  note: this back end has not run on AMD hardware"), "{text}");
+    assert!(text.contains("hip  not available: HIP"), "{text}");
 }
 
 #[test]

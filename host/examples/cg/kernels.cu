@@ -4,6 +4,11 @@
 constexpr unsigned BLOCK = 256;
 constexpr double RUNNING = 0, CONVERGED = 1, BROKE_DOWN = 2;
 
+#ifdef __HIP__
+// A wavefront of 64 sums as two warps.
+#define __shfl_down_sync(mask, value, step) __shfl_down(value, step, 32)
+#endif
+
 // Once `state` leaves RUNNING, no kernel changes anything.
 struct Scalars { double state, iterations, rz, alpha, beta, rr_limit; };
 

@@ -22,6 +22,7 @@ pub const BROKE_DOWN: f64 = 2.0;
 
 pub fn source() -> Source {
     Source::image(PTX)
+        .with_hip(Source::cuda_cpp(include_str!("kernels.cu")))
         .cpu_kernel("multiply", multiply)
         .cpu_kernel("find_alpha", find_alpha)
         .cpu_kernel("advance", advance)

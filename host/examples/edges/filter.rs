@@ -27,6 +27,7 @@ pub struct Pending {
 impl Filter {
     pub fn new(device: &Device) -> Result<Self> {
         let source = Source::image(include_str!("kernels.ptx"))
+            .with_hip(Source::cuda_cpp(include_str!("kernels.cu")))
             .cpu_kernel("blur", blur)
             .cpu_kernel("sobel", sobel);
         let module = device.load(&source)?;

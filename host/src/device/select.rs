@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use parking_lot::Mutex;
 
-use crate::{Device, Error, ErrorKind, Result, cpu, cuda, offload};
+use crate::{Device, Error, ErrorKind, Result, cpu, cuda, hip, offload};
 
 const VARIABLE: &str = "STRANDLINE_BACKEND";
 
@@ -19,6 +19,8 @@ static OPEN: Mutex<Vec<(BackendKind, usize, Device)>> = Mutex::new(Vec::new());
 pub enum BackendKind {
     /// NVIDIA GPUs.
     Cuda,
+    /// AMD GPUs. It has not run on AMD hardware, so [`Device::auto`] takes it only when it is named.
+    Hip,
     /// GPUs through LLVM's liboffload. [`Device::auto`] takes it only when it is named.
     Offload,
     /// This machine's cores.
@@ -27,7 +29,7 @@ pub enum BackendKind {
 
 impl BackendKind {
     /// Every back end, in order of preference.
-    pub const ALL: &[Self] = &[Self::Cuda, Self::Offload, Self::Cpu];
+    pub const ALL: &[Self] = &[Self::Cuda, Self::Hip, Self::Offload, Self::Cpu];
 
     /// How many devices it has: one or more.
     ///
@@ -36,6 +38,7 @@ impl BackendKind {
     pub fn device_count(self) -> Result<usize> {
         match self {
             Self::Cuda => cuda::device_count(),
+            Self::Hip => hip::device_count(),
             Self::Offload => offload::device_count(),
             Self::Cpu => Ok(1),
         }
@@ -54,6 +57,7 @@ impl BackendKind {
     fn name(self) -> &'static str {
         match self {
             Self::Cuda => "cuda",
+            Self::Hip => "hip",
             Self::Offload => "offload",
             Self::Cpu => "cpu",
         }
@@ -84,7 +88,7 @@ impl FromStr for BackendKind {
 }
 
 impl Device {
-    /// The first GPU if there is one, else the CPU. [`why_chosen`](Self::why_chosen) tells why.
+    /// The first CUDA GPU if there is one, else the CPU. [`why_chosen`](Self::why_chosen) tells why.
     ///
     /// # Errors
     /// `STRANDLINE_BACKEND` names a back end that is unknown or absent, or `STRANDLINE_TRACE` a
@@ -146,6 +150,7 @@ impl Device {
         }
         Ok(match backend {
             BackendKind::Cuda => Self::from_backend(cuda::open(ordinal)?),
+            BackendKind::Hip => Self::from_backend(hip::open(ordinal)?),
             BackendKind::Offload => Self::from_backend(offload::open(ordinal)?),
             BackendKind::Cpu => Self::from_backend(cpu::open()?),
         })

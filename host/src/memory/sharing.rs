@@ -7,7 +7,7 @@ use crate::{Address, Device, Error, ErrorKind, Result};
 /// speed and without blocking, and kernels can use them. With `read_only`, no device writes them.
 ///
 /// # Errors
-/// The range is empty, or on CUDA some of it is pinned already. liboffload cannot pin.
+/// The range is empty, or on CUDA some of it is pinned already. HIP and liboffload cannot pin.
 ///
 /// # Safety
 /// The memory is valid until [`unpin`], and no copy lies partly inside it.
@@ -16,7 +16,8 @@ pub unsafe fn pin(device: &Device, address: Address, bytes: u64, read_only: bool
         let message = format!("{bytes} bytes at {address:?} cannot be pinned");
         return Err(Error::new(ErrorKind::InvalidValue, message));
     }
-    if device.info().backend == "offload" {
+    // On HIP, a kernel might find the memory at another address than the host's.
+    if matches!(device.info().backend, "hip" | "offload") {
         let message = format!("{device} cannot pin ordinary memory: allocate pinned memory");
         return Err(Error::new(ErrorKind::Unsupported, message));
     }

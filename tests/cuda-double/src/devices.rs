@@ -15,7 +15,7 @@ pub(crate) const HIGHEST_PRIORITY: i32 = -5;
 /// The functions that came after CUDA 11.4, and when.
 const NEWER: &[(&CStr, i32)] = &[(c"cuFuncGetParamInfo", 12_040), (c"cuFuncLoad", 12_040)];
 
-fn index(call: &Call<'_>, device: i32) -> Outcome<usize> {
+pub(crate) fn index(call: &Call<'_>, device: i32) -> Outcome<usize> {
     usize::try_from(device)
         .ok()
         .filter(|index| *index < call.state.devices.len())

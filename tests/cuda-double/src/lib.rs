@@ -7,7 +7,8 @@
 //!
 //! A device over it is `strandline::cuda::open_with(&|name| double.resolve(name), ordinal)`. To add
 //! driver functions, define them with `entry_points!` in a module, and list that module in
-//! `table::in_slot`; one that came after CUDA 11.4 also goes in `devices::NEWER`.
+//! `table::in_slot`; one that came after CUDA 11.4 also goes in `devices::NEWER`. With
+//! [`Config::hip`] it stands in for HIP.
 //!
 //! ```
 //! use strandline_cuda_double::Double;
@@ -19,6 +20,7 @@
 //! ```
 
 pub mod code;
+pub mod hip;
 
 mod devices;
 mod foreign;
@@ -64,6 +66,8 @@ pub struct Config {
     pub frees_wait: bool,
     /// Entry points that the driver lacks.
     pub missing: Vec<&'static str>,
+    /// Makes it a double of HIP's runtime, with HIP's functions in place of CUDA's.
+    pub hip: Option<hip::Rocm>,
 }
 
 impl Default for Config {
@@ -77,6 +81,7 @@ impl Default for Config {
             concurrent_managed_access: true,
             frees_wait: false,
             missing: Vec::new(),
+            hip: None,
         }
     }
 }

@@ -222,7 +222,7 @@ impl Call<'_> {
     }
 
     /// As on the driver, ordinary host memory is read before the call returns, and a copy to it or
-    /// within the host blocks.
+    /// within the host blocks. On HIP, one that touches ordinary memory does, and no other.
     pub(crate) fn copy(
         &mut self,
         stream: u64,
@@ -241,11 +241,11 @@ impl Call<'_> {
         let staged = from.is_none().then(|| unsafe { src.gather(row_bytes, rows) });
         let work = self.copy_work(dst, src, [row_bytes, rows], staged)?;
         self.submit(stream, Step::Run(work))?;
-        if to.is_none() || (on_host(to) && on_host(from)) {
-            self.wait_for_stream(stream)
-        } else {
-            Ok(())
-        }
+        let blocks = match self.instance.config.hip {
+            Some(_) => from.is_none(),
+            None => on_host(to) && on_host(from),
+        };
+        if to.is_none() || blocks { self.wait_for_stream(stream) } else { Ok(()) }
     }
 
     /// A copy that reads its source when it runs, unless that has been `staged`.

@@ -19,10 +19,10 @@ pub(crate) const ERROR_LOG: u32 = 5;
 const MAX_REGISTERS: u32 = 0;
 
 pub(crate) struct Function {
-    module: u64,
-    entry: Entry,
+    pub(crate) module: u64,
+    pub(crate) entry: Entry,
     name: CString,
-    dynamic_shared_bytes: u32,
+    pub(crate) dynamic_shared_bytes: u32,
     large_clusters: bool,
     carveout_percent: u32,
 }
@@ -119,10 +119,11 @@ impl Call<'_> {
             },
             _ => return Err(INVALID_VALUE),
         };
+        let max_block = if self.instance.config.hip.is_some() { [1024; 3] } else { MAX_BLOCK };
         let function = self.function(handle)?;
         let within =
             |sizes: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&sizes[i]));
-        require(within(grid, MAX_GRID) && within(block, MAX_BLOCK))?;
+        require(within(grid, MAX_GRID) && within(block, max_block))?;
         require(function.entry.required_block.is_none_or(|required| required == block))?;
         require(shared_bytes <= function.dynamic_shared_bytes)?;
         let entry = function.entry.clone();

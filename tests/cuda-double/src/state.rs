@@ -27,8 +27,13 @@ pub(crate) const FIRST_CONTEXT: u64 = 0x100;
 pub(crate) const RELAXED: u32 = 2;
 
 /// These touch only the calling thread's state, so on a running driver they do not fail.
-const THREAD_LOCAL_CALLS: [&str; 3] =
-    ["cuCtxGetCurrent", "cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode"];
+const THREAD_LOCAL_CALLS: [&str; 5] = [
+    "cuCtxGetCurrent",
+    "cuCtxSetCurrent",
+    "cuThreadExchangeStreamCaptureMode",
+    "hipGetDevice",
+    "hipSetDevice",
+];
 
 thread_local! {
     /// This thread's calls, to any double.
@@ -219,7 +224,11 @@ impl<'a> Call<'a> {
         body(&mut call)
     }
 
-    fn current_device(&mut self) -> Option<usize> {
+    pub(crate) fn current_device(&mut self) -> Option<usize> {
+        if self.instance.config.hip.is_some() {
+            let chosen = self.state.this_thread().contexts.last();
+            return Some(chosen.map_or(0, |context| (context - FIRST_CONTEXT) as usize));
+        }
         let device = self.state.this_thread().contexts.last()?.checked_sub(FIRST_CONTEXT)? as usize;
         (self.state.devices.get(device)?.references > 0).then_some(device)
     }

@@ -78,6 +78,7 @@ pub(crate) fn resolve(instance: &Instance, name: &CStr) -> *const c_void {
     const RESOLVERS: [[Resolver; 8]; SLOT_COUNT / 8] = resolvers!(0 1 2 3 4 5 6 7);
 
     let name = name.to_str().ok().filter(|name| !instance.config.missing.contains(name));
+    let name = name.filter(|name| name.starts_with("hip") == instance.config.hip.is_some());
     name.and_then(RESOLVERS.as_flattened()[instance.slot]).unwrap_or(std::ptr::null())
 }
 
@@ -94,6 +95,7 @@ fn in_slot<const SLOT: usize>(name: &str) -> Option<*const c_void> {
         crate::sharing::resolve::<SLOT>,
         crate::graphs::resolve::<SLOT>,
         crate::recorded::resolve::<SLOT>,
+        crate::hip::resolve::<SLOT>,
     ];
     groups.iter().find_map(|group| group(name))
 }
@@ -106,8 +108,8 @@ macro_rules! entry_points {
         fn $name:ident($call:ident: &mut Call $(, $arg:ident: $type:ty)* $(,)?) -> Outcome $body:block
     )*) => {
         $(
-            #[allow(non_snake_case, clippy::too_many_arguments)]
-            fn $name($call: &mut Call<'_> $(, $arg: $type)*) -> Outcome $body
+            #[allow(non_snake_case, private_interfaces, clippy::too_many_arguments)]
+            pub(crate) fn $name($call: &mut Call<'_> $(, $arg: $type)*) -> Outcome $body
 
             #[allow(non_snake_case)]
             mod $name {

@@ -8,6 +8,7 @@
 //! | To run on | Command |
 //! |---|---|
 //! | the CPU, and CUDA over the driver's double | `cargo test -p strandline-suite` |
+//! | an AMD GPU | `cargo test -p strandline-suite --test behaviour -- --ignored ::hip_gpu::` |
 //! | a GPU | `cargo test -p strandline-suite --test behaviour -- --ignored ::gpu::` |
 //!
 //! | Variable | Effect |

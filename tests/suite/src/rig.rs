@@ -37,6 +37,10 @@ pub struct Rig {
 
 fn open(target: Target, double: Option<&Double>, ordinal: usize) -> Result<Device> {
     match (target, double) {
+        // SAFETY: the double's functions have HIP's signatures, and the rig keeps it.
+        (Target::HipWave32 | Target::HipWave64, Some(double)) => unsafe {
+            strandline::hip::open_with(&|name| double.resolve(name), ordinal)
+        },
         // SAFETY: the double's functions have the driver's signatures, and outlive its contexts.
         (_, Some(double)) => unsafe {
             strandline::cuda::open_with(&|name| double.resolve(name), ordinal)
@@ -64,7 +68,9 @@ fn sides<'b>(
 
 impl Rig {
     pub(crate) fn new(target: Target) -> Result<Self> {
-        let double = (target == Target::CudaDouble).then(kernels::double);
+        let double = (target == Target::CudaDouble)
+            .then(kernels::double)
+            .or_else(|| kernels::hip_double(target));
         let device = open(target, double.as_ref(), 0)?;
         // A driver may wait for running kernels when it loads one, so all are loaded now.
         let module = device.load(&kernels::source(target)?)?;
@@ -127,7 +133,7 @@ impl Rig {
     /// The scenario runs on another target.
     pub fn double(&self) -> &Double {
         let shared = UNDER_OFFLOAD.get().filter(|_| self.target == Target::OffloadDouble);
-        self.double.as_ref().or(shared).expect("this scenario needs the CUDA double")
+        self.double.as_ref().or(shared).expect("this scenario needs a double")
     }
 
     /// Whether the target meets `need`.

@@ -14,6 +14,12 @@ targets! { $
     CudaDouble: Cuda, in cuda_double;
     /// The CUDA back end, on the first GPU.
     Gpu: Cuda, in gpu, "needs a GPU", else in gpu_unable;
+    /// The HIP back end, over a double of ROCm 7 with wavefronts of 32.
+    HipWave32: Hip, in hip_wave32;
+    /// The HIP back end, over a double of ROCm 6 with wavefronts of 64.
+    HipWave64: Hip, in hip_wave64;
+    /// The HIP back end, on the first AMD GPU.
+    HipGpu: Hip, in hip_gpu, "needs an AMD GPU", else in hip_gpu_unable;
     /// The Offload back end, on the real liboffload over the double of CUDA's driver.
     OffloadDouble: Offload, in offload_double, "needs liboffload", else in offload_double_unable;
     /// The Offload back end, on the first GPU, which is NVIDIA's.
@@ -23,19 +29,21 @@ targets! { $
 needs! { $
     Cpu, "needs the CPU back end": Cpu;
     Cuda, "needs the CUDA back end": CudaDouble Gpu;
-    NotCuda, "needs a back end other than CUDA": Cpu OffloadDouble OffloadGpu;
+    NotCuda, "needs a back end other than CUDA": Cpu HipWave32 HipWave64 HipGpu OffloadDouble OffloadGpu;
     CudaDouble, "needs the double of CUDA's driver": CudaDouble;
-    RealDriver, "needs more than a double of the driver does": Cpu Gpu OffloadGpu;
+    RealDriver, "needs more than a double of the driver does": Cpu Gpu HipGpu OffloadGpu;
     Ptx, "needs a back end that compiles PTX": CudaDouble Gpu;
     Chains, "needs a back end that holds launches and sends them in chains": CudaDouble Gpu;
     Graphs, "needs a back end with graphs": CudaDouble Gpu;
     SharedStreams, "needs a back end that shares its streams": CudaDouble Gpu;
     PeerCopies, "needs copies between devices that do not block": CudaDouble Gpu;
-    EarlyReads, "needs a driver that reads ordinary memory when a copy is queued": CudaDouble Gpu OffloadDouble OffloadGpu;
+    EarlyReads, "needs a driver that reads ordinary memory when a copy is queued": CudaDouble Gpu HipWave32 HipWave64 HipGpu OffloadDouble OffloadGpu;
+    QuickUploads, "needs a driver that queues a small copy from ordinary memory": Cpu CudaDouble Gpu OffloadDouble OffloadGpu;
+    Faults, "needs a driver that lets the process outlive a fault": Cpu CudaDouble Gpu HipWave32 HipWave64 OffloadDouble OffloadGpu;
     Pinning, "needs a back end that can pin ordinary memory": Cpu CudaDouble Gpu;
     VirtualMemory, "needs a back end with virtual memory": Cpu CudaDouble Gpu;
-    Priorities, "needs a back end that ranks its streams": Cpu CudaDouble Gpu;
-    DefaultStream, "needs a back end with a default stream": Cpu CudaDouble Gpu;
+    Priorities, "needs a back end that ranks its streams": Cpu CudaDouble Gpu HipWave32 HipWave64 HipGpu;
+    DefaultStream, "needs a back end with a default stream": Cpu CudaDouble Gpu HipWave32 HipWave64 HipGpu;
     Offload, "needs the Offload back end": OffloadDouble OffloadGpu;
     OffloadDouble, "needs liboffload over the double of CUDA's driver": OffloadDouble;
     NvidiaDriver, "needs NVIDIA's driver, or its double": CudaDouble Gpu OffloadDouble OffloadGpu;

@@ -3,9 +3,11 @@
 
 use bytemuck::Pod;
 use strandline::f16;
-use strandline_cuda_double::{Double, Fault, Launch, code};
+use strandline_cuda_double::hip::Rocm;
+use strandline_cuda_double::{Config, Double, Fault, Launch, code};
 
 use super::{cells, echoed};
+use crate::Target;
 use crate::gate::Words;
 
 type Ran = Result<(), Fault>;
@@ -32,7 +34,27 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 
 /// A driver that has these kernels.
 pub(crate) fn double() -> Double {
-    let double = Double::new();
+    with_kernels(Double::new())
+}
+
+/// The same for a target over a double of HIP.
+pub(crate) fn hip_double(target: Target) -> Option<Double> {
+    let config = Config { hip: Some(target.rocm()?), ..Config::default() };
+    Some(with_kernels(Double::with(config)))
+}
+
+impl Target {
+    /// What it stands in for, if it is a double of HIP.
+    pub fn rocm(self) -> Option<Rocm> {
+        match self {
+            Self::HipWave32 => Some(Rocm { major: 7, wavefront_items: 32 }),
+            Self::HipWave64 => Some(Rocm { major: 6, wavefront_items: 64 }),
+            _ => None,
+        }
+    }
+}
+
+fn with_kernels(double: Double) -> Double {
     KERNELS.iter().for_each(|(name, _, body)| double.kernel(name, *body));
     double
 }

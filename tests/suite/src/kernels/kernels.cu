@@ -10,11 +10,19 @@ struct Triple { u32 x, y, z; };
 
 __device__ u64 item() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
 
+#ifdef __HIP__
+// The counter runs at 100 MHz on most of AMD's GPUs, and at 25 on some.
+__device__ u64 now_ns() { return 10 * (u64)wall_clock64(); }
+__device__ void double_half(u16 &bits) { bits = __builtin_bit_cast(u16, (_Float16)(2 * __builtin_bit_cast(_Float16, bits))); }
+#define __trap __builtin_trap
+#else
 __device__ u64 now_ns() {
     u64 ns;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
     return ns;
 }
+__device__ void double_half(u16 &bits) { asm("add.f16 %0, %0, %0;" : "+h"(bits)); }
+#endif
 
 // With a null `src`, adds in place.
 extern "C" __global__ void add(u32 *dst, const u32 *src, u32 value, u32 n) {
@@ -44,7 +52,7 @@ extern "C" __global__ void saxpy(float a, const float *x, float *y, u32 n) {
 }
 
 extern "C" __global__ void double_f16(u16 *values, u32 n) {
-    if (item() < n) asm("add.f16 %0, %0, %0;" : "+h"(values[item()]));
+    if (item() < n) double_half(values[item()]);
 }
 
 // Counts the visits to each cell of a box, and reports the grid and the block.

@@ -5,17 +5,21 @@ mod cpu;
 mod double;
 
 use strandline::{Result, Source};
+use strandline_cuda_double::hip::code_object;
 
-pub(crate) use double::{double, names};
+pub(crate) use double::{double, hip_double, names};
 
 use crate::Target;
 
 pub(crate) fn source(target: Target) -> Result<Source> {
     match (target, std::env::var_os("STRANDLINE_SUITE_IMAGE")) {
         (Target::Cpu, _) => Ok(cpu::source()),
+        (Target::HipWave32 | Target::HipWave64, _) => {
+            Ok(Source::image(code_object(&double::ptx(), target.rocm().expect("it is a double"))))
+        }
         (Target::CudaDouble | Target::OffloadDouble, _) => Ok(Source::image(double::ptx())),
-        (Target::Gpu | Target::OffloadGpu, Some(path)) => Source::file(path),
-        (Target::Gpu | Target::OffloadGpu, None) => {
+        (Target::Gpu | Target::HipGpu | Target::OffloadGpu, Some(path)) => Source::file(path),
+        (Target::Gpu | Target::HipGpu | Target::OffloadGpu, None) => {
             Ok(Source::cuda_cpp(include_str!("kernels.cu")))
         }
     }

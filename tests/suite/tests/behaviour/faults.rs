@@ -12,14 +12,19 @@ use strandline_suite::{
 };
 
 scenarios! {
+    #[needs(Faults)]
     #[faults = "a kernel fails"]
     every_call_returns_the_fault,
+    #[needs(Faults)]
     #[faults = "a kernel fails"]
     a_fault_ends_every_wait,
+    #[needs(Faults)]
     #[faults = "a kernel fails"]
     callbacks_behind_a_fault_are_dropped_unrun,
+    #[needs(Faults)]
     #[faults = "a kernel fails"]
     a_callback_is_dropped_after_a_fault_that_no_call_has_seen,
+    #[needs(Faults)]
     #[faults = "a kernel fails"]
     a_skipped_callback_may_panic_when_it_is_dropped,
     #[needs(Reset)]

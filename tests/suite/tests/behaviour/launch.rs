@@ -125,13 +125,14 @@ fn a_range_too_large_is_refused_at_once(rig: &Rig) -> Result {
 }
 
 fn a_bad_block_is_refused_and_the_queue_goes_on(rig: &Rig) -> Result {
-    let queue = rig.out_of_order()?;
+    let (queue, depth) = (rig.out_of_order()?, rig.device.info().limits.max_block[2]);
+    let (deep, too_deep) = ([1, 1, 2 * depth], [2 * depth, depth].map(|items| items.to_string()));
     for (range, words) in [
         (Range::exact(100).block(0), ["0 items", "1024"]),
         (Range::exact(100).block(7), ["7", "100"]),
         (Range::exact(2048).block(2048), ["2048", "1024"]),
         (Range::exact([64, 64]).block([64, 64]), ["4096", "1024"]),
-        (Range::exact([1, 1, 128]).block([1, 1, 128]), ["128", "64"]),
+        (Range::exact(deep).block(deep), [&*too_deep[0], &too_deep[1]]),
         (Range::padded(64).block([8, 2]), ["y", "1-dimensional"]),
     ] {
         let error = refused(idle(rig, &queue, range), ErrorKind::InvalidRange, &words);
@@ -144,11 +145,7 @@ fn a_bad_block_is_refused_and_the_queue_goes_on(rig: &Rig) -> Result {
 
 fn a_block_may_use_every_register(rig: &Rig) -> Result {
     let (queue, hungry) = (rig.in_order()?, rig.kernel("hungry"));
-    assert!(
-        rig.target == Target::Cpu || rig.has(Need::Offload) || hungry.limits().item_registers == 64,
-        "{:?}",
-        hungry.limits()
-    );
+    assert!(!rig.has(Need::Cuda) || hungry.limits().item_registers == 64, "{:?}", hungry.limits());
     let values = Buffer::from_slice(&queue, &numbers(80))?;
     let mut sums = Buffer::<u32>::zeroed(&queue, 2048)?;
     // SAFETY: there is a sum for each item, and there are 80 values.

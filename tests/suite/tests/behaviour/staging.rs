@@ -19,6 +19,7 @@ scenarios! {
     large_copies_run_from_many_threads_at_once,
     raw_rows_keep_their_gaps,
     a_raw_copy_of_any_size_follows_its_wait_list,
+    #[needs(QuickUploads)]
     a_small_raw_upload_does_not_wait_for_a_kernel,
     a_callback_may_submit_a_large_raw_copy,
     too_many_threads_are_refused,

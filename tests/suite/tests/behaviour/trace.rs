@@ -242,6 +242,7 @@ on_each_target! {
     #[needs(Chains)]
     batches_hold_their_kernels,
     devices_share_the_file,
+    #[needs(Faults)]
     a_fault_and_an_abort_leave_the_kernel_named,
 }
 

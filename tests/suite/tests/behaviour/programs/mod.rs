@@ -15,6 +15,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use fastrand::Rng;
 use strandline::cpu::{Group, In, Out};
 use strandline::{QueueFlags, Result, Source};
+use strandline_cuda_double::hip::code_object;
 use strandline_suite::{Rig, Target, scenarios};
 
 use crate::batching::{assert_chained, take_sent};
@@ -34,7 +35,9 @@ const BURST: &str = "STRANDLINE_SUITE_BURST";
 
 /// The kernel `mix`, for the rig's back end.
 pub fn source(rig: &Rig) -> Source {
-    if matches!(rig.target, Target::CudaDouble | Target::OffloadDouble) {
+    if matches!(rig.target, Target::CudaDouble | Target::OffloadDouble)
+        || rig.target.rocm().is_some()
+    {
         rig.double().kernel("mix", |launch| {
             let mut dst = launch.read(launch.arg(0), BUFFER_BYTES)?;
             mix(&mut dst, &launch.read(launch.arg(1), BUFFER_BYTES)?, launch.arg(2));
@@ -44,7 +47,12 @@ pub fn source(rig: &Rig) -> Source {
     let on_cpu = |_: &Group, mut dst: Out<u8>, src: In<u8>, salt: u8| {
         mix(dst.chunk(0..BUFFER_BYTES), &src[..BUFFER_BYTES], salt);
     };
-    Source::image(include_str!("mix.ptx")).cpu_kernel("mix", on_cpu)
+    let ptx = include_str!("mix.ptx");
+    let on_hip = match rig.target.rocm() {
+        Some(rocm) => Source::image(code_object(ptx, rocm)),
+        None => Source::cuda_cpp(include_str!("mix.hip")),
+    };
+    Source::image(ptx).with_hip(on_hip).cpu_kernel("mix", on_cpu)
 }
 
 fn asked(variable: &str) -> Option<usize> {
