@@ -84,7 +84,13 @@ fn an_illegal_address_fails_every_queue_and_the_process_ends_cleanly(rig: &Rig) 
 fn a_forked_child_is_refused_and_its_parent_goes_on(rig: &Rig) -> Result {
     // A lock that another test's thread held at the fork would stay locked in the child.
     let name = "a_forked_child_is_refused_and_its_parent_goes_on";
-    if !alone(rig, module_path!(), name, &[("STRANDLINE_TRACE", "")]) {
+    let variables = [
+        ("STRANDLINE_TRACE", ""),
+        // The child lacks its parent's other threads, and starts one of its own.
+        ("ASAN_OPTIONS", "detect_leaks=0"),
+        ("TSAN_OPTIONS", "die_after_fork=0"),
+    ];
+    if !alone(rig, module_path!(), name, &variables) {
         return Ok(());
     }
     let queue = rig.device.queue(QueueFlags::SUBMISSION_IMMEDIATE)?;

@@ -80,11 +80,14 @@ impl<'a> Worker<'a> {
             return Ok(());
         }
         self.queue.flush()?;
+        eventually("the right value arrived", || self.has_reported());
+        Ok(())
+    }
+
+    fn has_reported(&self) -> bool {
         // SAFETY: the buffer is pinned and alive, and the runtime is not to know of this look.
         let seen = unsafe { &*(self.report.address().0 as *const [AtomicU8; BUFFER_BYTES]) };
-        let is_right = || seen.each_ref().map(|byte| byte.load(SeqCst)) == self.expected;
-        eventually("the right value arrived", is_right);
-        Ok(())
+        seen.iter().zip(self.expected).all(|(byte, expected)| byte.load(SeqCst) == expected)
     }
 
     fn new_buffer(&mut self, kind: MemoryKind) -> Result<Buffer<u8>> {
