@@ -13,7 +13,7 @@ const STRINGS: u32 = 3;
 const CUDA_INFO: u32 = 0x7000_0000;
 
 /// A header of `length` bytes, from the offset, width and value of each field that is not zero.
-fn header(length: usize, fields: &[(usize, usize, usize)]) -> Vec<u8> {
+pub fn header(length: usize, fields: &[(usize, usize, usize)]) -> Vec<u8> {
     let mut bytes = vec![0; length];
     for &(offset, width, value) in fields {
         bytes[offset..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
@@ -22,7 +22,7 @@ fn header(length: usize, fields: &[(usize, usize, usize)]) -> Vec<u8> {
 }
 
 /// Adds `bytes` to the end of `file`, and gives their offset.
-fn append(file: &mut Vec<u8>, bytes: &[u8]) -> usize {
+pub fn append(file: &mut Vec<u8>, bytes: &[u8]) -> usize {
     file.extend(bytes);
     file.len() - bytes.len()
 }
@@ -72,6 +72,11 @@ pub fn cubin(draw: &mut Draw, facts: &mut Stated) -> Vec<u8> {
             _ => (format!(".nv.info.{kernel}"), CUDA_INFO, info(draw, &kernel, facts)),
         });
     }
+    elf(draw, 190, sections)
+}
+
+/// A file for `machine`, from each section's name, type and contents. The first is the null section.
+pub fn elf(draw: &mut Draw, machine: usize, mut sections: Vec<(String, u32, Vec<u8>)>) -> Vec<u8> {
     let (names_index, count) = (1 + draw.below(sections.len()), sections.len() + 1);
     sections.insert(names_index, (".shstrtab".into(), STRINGS, Vec::new()));
     sections[names_index].2 =
@@ -106,7 +111,7 @@ pub fn cubin(draw: &mut Draw, facts: &mut Stated) -> Vec<u8> {
     let (count, names_index) = if extended { (0, 0xffff) } else { (count, names_index) };
     let fields = [
         (0, 6, 0x0102_464c_457f),
-        (18, 2, 190),
+        (18, 2, machine),
         (32, 8, segments_offset),
         (40, 8, table_offset),
         (54, 2, segment_stride),

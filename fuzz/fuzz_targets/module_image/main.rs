@@ -1,6 +1,6 @@
-//! PTX, cubins and fatbins. One that is built here is accepted whole, with exactly the facts that
-//! went into it, and a binary is refused if it is cut off. Whatever is accepted, damaged or not,
-//! can be read by a driver that trusts it.
+//! PTX, cubins, fatbins and AMD's code objects. One that is built here is accepted whole, with
+//! exactly the facts that went into it, and a binary is refused if it is cut off. Whatever is
+//! accepted for NVIDIA's driver, damaged or not, can be read by a driver that trusts it.
 
 #![no_main]
 
@@ -11,8 +11,14 @@ mod elf;
 #[path = "../../../host/src/cuda/image.rs"]
 #[allow(dead_code, reason = "the back end uses more of it")]
 mod image;
+#[path = "../../../host/src/hip/object.rs"]
+mod object;
+#[path = "../../../host/src/offload/signature.rs"]
+mod signature;
 
+mod amd;
 mod build;
+mod params;
 mod ptx;
 mod trusting;
 
@@ -22,6 +28,14 @@ use strandline_fuzz::Draw;
 use sys::*;
 
 // What the included files take from the host crate, which is too slow to build here.
+mod cuda {
+    pub(crate) use crate::image;
+}
+
+mod vendor {
+    pub(crate) use crate::elf;
+}
+
 mod sys {
     pub type CUjitInputType = &'static str;
     pub const CU_JIT_INPUT_CUBIN: &str = "cubin";
@@ -45,8 +59,10 @@ impl Error {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (draw, mut facts) = (&mut Draw(input), Stated::default());
-    let (kind, mut bytes, clean) = match draw.below(4) {
+    let (kind, mut bytes, clean) = match draw.below(6) {
         0 => return check_any(draw.0),
+        4 => return amd::check(draw),
+        5 => return params::check(draw),
         1 => {
             let text = ptx::module(draw, &mut facts);
             let clean = text.replace('\r', "") + "\0";

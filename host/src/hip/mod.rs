@@ -12,7 +12,6 @@ mod driver;
 mod fill;
 mod hiprtc;
 mod library;
-mod metadata;
 mod module;
 mod object;
 mod sys;

@@ -5,7 +5,8 @@
 
 use std::collections::HashMap;
 
-use super::metadata::Value;
+use rmpv::Value;
+
 use crate::backend::Param;
 use crate::vendor::elf::{self, Checked, ELF_HEADER_BYTES, ELF_MAGIC, number, part};
 
@@ -14,6 +15,8 @@ const COMPRESSED_BUNDLE_MAGIC: &[u8] = b"CCOB";
 const MACHINE_AMDGPU: u64 = 224;
 const SECTION_WITHOUT_BYTES: u64 = 8;
 const NOTE_METADATA: u64 = 32;
+/// Far more than the metadata has, and little enough for any thread's stack.
+const MAX_DEPTH: usize = 64;
 
 /// What the metadata says of a kernel.
 #[derive(Debug, PartialEq)]
@@ -93,25 +96,31 @@ fn object(bytes: &[u8]) -> Checked<Contents> {
     Ok(contents)
 }
 
-fn describe(note: &[u8], contents: &mut Contents) -> Option<()> {
-    let metadata = Value::read(note)?;
-    let target = metadata.get("amdhsa.target").and_then(Value::text);
+fn describe(mut note: &[u8], contents: &mut Contents) -> Option<()> {
+    let metadata = rmpv::decode::read_value_with_max_depth(&mut note, MAX_DEPTH).ok()?;
+    let target = metadata["amdhsa.target"].as_str();
     contents.targets = Vec::from_iter(target.and_then(|it| Some(it.split_once("--")?.1.into())));
-    for kernel in metadata.list("amdhsa.kernels") {
+    let word = |value: &Value| u32::try_from(value.as_u64()?).ok();
+    for kernel in list(&metadata["amdhsa.kernels"]) {
         let mut params = Vec::new();
-        for arg in kernel.list(".args") {
+        for arg in list(&kernel[".args"]) {
             // HIP supplies the hidden ones, such as the grid's size.
-            if !arg.get(".value_kind")?.text()?.starts_with("hidden_") {
-                let [offset, size] = [".offset", ".size"].map(|key| arg.get(key)?.number());
+            if !arg[".value_kind"].as_str()?.starts_with("hidden_") {
+                let [offset, size] = [".offset", ".size"].map(|key| word(&arg[key]));
                 params.push(Param { offset_bytes: offset?, size_bytes: size? });
             }
         }
-        let required_block = match kernel.list(".reqd_workgroup_size") {
-            [x, y, z] => Some([x.number()?, y.number()?, z.number()?]).filter(|it| *it != [0; 3]),
+        let required_block = match list(&kernel[".reqd_workgroup_size"]) {
+            [x, y, z] => Some([word(x)?, word(y)?, word(z)?]).filter(|it| *it != [0; 3]),
             _ => None,
         };
-        let name = kernel.get(".name")?.text()?;
+        let name = kernel[".name"].as_str()?;
         contents.kernels.insert(name.into(), Signature { params, required_block });
     }
     Some(())
+}
+
+/// A list that is left out is empty.
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
