@@ -73,7 +73,10 @@ for part in "${parts[@]}"; do
         try strandline-mutants --test=runtime "${iterate[@]}"
         try strandline-core --lib --iterate
         ;;
-    pool) try strandline-pool-model --test=pool "${iterate[@]}" ;;
+    pool)
+        try strandline-pool-model --test=pool "${iterate[@]}"
+        try strandline-core --lib --iterate
+        ;;
     batch) try strandline-mutants --test=batch "${iterate[@]}" ;;
     launch) try strandline-core --test=launch "${iterate[@]}" ;;
     rest)

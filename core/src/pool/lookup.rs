@@ -141,3 +141,12 @@ impl<T: Table<Block>, const R: usize, const C: usize, const S: usize> Pool<T, R,
         Some(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_slots_have_one_priority() {
+        let priorities: std::collections::BTreeSet<_> = (0..1 << 14).map(super::priority).collect();
+        assert_eq!(priorities.len(), 1 << 14);
+    }
+}

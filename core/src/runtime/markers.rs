@@ -229,6 +229,17 @@ mod tests {
             runtime.timeline.streams.get_mut(0).unwrap().head = Seq(head);
             runtime.poll(&driver).unwrap();
             assert_eq!(driver.recorded.get(), Seq(recorded));
+
+            // The counter of the slot's next stream starts where this one's ended.
+            runtime.release_queue(&driver, queue).unwrap();
+            runtime.poll(&driver).unwrap();
+            let queue = runtime.create_queue(QueueFlags::empty()).unwrap();
+            (0..2).for_each(|_| {
+                _ = runtime.submit(&driver, queue, &Command::Marker, [], Observe::No)
+            });
+            let before = driver.recorded.get();
+            runtime.poll(&driver).unwrap();
+            assert_eq!(driver.recorded.get(), before);
         }
     }
 }

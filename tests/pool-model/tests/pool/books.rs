@@ -123,3 +123,13 @@ fn errors_name_the_value_and_the_limit() {
         assert!(error.to_string().contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_handle_that_was_never_given_out_frees_nothing() {
+    let (mut rig, [block, _]) = tiled([8, 8]);
+    free_now(&mut rig, block);
+    let ([pool, slot, generation], before) = (block.handle.to_words(), rig.pool.stats());
+    let next = BlockHandle::from_words([pool, slot, generation + 1]);
+    assert_eq!(rig.pool.free(next, Stamp::NOW, None), Err(PoolError::DoubleFree));
+    assert_eq!(rig.pool.stats(), before);
+}

@@ -113,3 +113,20 @@ fn a_lane_takes_no_other_pending_bytes_while_the_pool_can_grow() {
         assert_eq!((follow, &*rig.steps), (vec![], "RG"));
     }
 }
+
+#[test]
+fn a_lane_takes_its_newest_free_whole_and_the_rest_of_an_older_one_stays_its_own() {
+    let mut rig = fixed(6, usize::MAX);
+    let take = |rig: &mut _, bytes| at_hand(rig, Request::new(bytes, on(1))).unwrap().0;
+    let [low, high] = [4, 2].map(|bytes| take(&mut rig, bytes));
+    [low, high].into_iter().for_each(|block| _ = free_behind(&mut rig, block, 1));
+    let addresses = [2; 3].map(|bytes| take(&mut rig, bytes).address);
+    assert_eq!(addresses, [high.address, low.address.offset(2), low.address]);
+
+    let (mut rig, [block]) = tiled([4]);
+    free_behind(&mut rig, block, 1);
+    assert_eq!(
+        [2; 2].map(|bytes| take(&mut rig, bytes).address),
+        [0, 2].map(|at| block.address.offset(at))
+    );
+}

@@ -6,6 +6,7 @@ use strandline_core::{Error, Point, StreamId, TableKind};
 use strandline_sim::Call;
 
 use crate::rig::{IN_ORDER, OUT_OF_ORDER, Rig, rig};
+use crate::tables::READS;
 
 #[test]
 fn progress_changes_only_when_more_has_passed() {
@@ -177,4 +178,16 @@ fn a_finish_of_eight_streams_ignores_later_work() {
     t.sim().run();
     t.fill(queue, &[]);
     assert_eq!(poll(), Ok(true));
+}
+
+#[test]
+fn a_marker_near_either_end_of_a_long_list_is_found_at_once() {
+    let t = rig();
+    let queue = t.queue(IN_ORDER);
+    let points = [(); 200].map(|()| t.event(queue).unwrap());
+    for point in [points[1], points[198]] {
+        READS.set(0);
+        assert_eq!(t.query(point), Ok(false));
+        assert!(READS.get() < 30, "{} reads", READS.get());
+    }
 }
