@@ -30,6 +30,7 @@ fn stated_limits_only_tighten() {
     let both = own.within(&stated);
     assert_eq!((both.max_block, both.max_block_items, both.item_registers), ([8, 4, 64], 512, 40));
     assert_eq!(both.required_block, Some([2, 2, 2]));
+    assert_eq!(stated.within(&own).max_block_items, 512);
 }
 
 #[test]

@@ -73,6 +73,11 @@ fn the_budget_gives_way_only_to_the_grid_limit() {
 fn registers_bound_the_block() {
     let full = Range::groups(1, 1024);
     assert!(plan_on(&mut planner(|kernel| kernel.item_registers = 64), full).is_ok());
+    let mut small = planner(|kernel| (kernel.item_registers, kernel.max_block_items) = (64, 512));
+    assert_eq!(
+        plan_on(&mut small, full),
+        Err(LaunchError::BlockTooLarge { items: 1024, limit: 512 })
+    );
 
     let mut hungry = planner(|kernel| (kernel.item_registers, kernel.max_block_items) = (72, 896));
     assert_eq!(hungry.max_block_items(), 896);
@@ -107,6 +112,9 @@ fn an_offset_asks_for_the_other_kernel() {
     assert_eq!(range.global_offset(), Ok(Some([0, u32::MAX, 0])));
     assert!(plan(range).unwrap().needs_offset_kernel());
     assert_eq!(range.offset(0).global_offset(), Ok(None));
+    for offset in [[1, 1, 0], [0, 1, 1]] {
+        assert_eq!(Range::exact([2; 3]).offset(offset).global_offset(), Ok(Some(offset)));
+    }
     assert!(!plan(range.offset(0)).unwrap().needs_offset_kernel());
 }
 

@@ -196,3 +196,14 @@ fn the_excess_over_the_threshold_is_released_even_if_that_leaves_less() {
     };
     assert_eq!([15, 14, 12, 11].map(&mut release_above), [None, None, Some(2), Some(8)]);
 }
+
+#[test]
+fn a_full_table_gets_a_reclaim_that_may_free_its_slots() {
+    let mut rig = fixed(8, 4);
+    for (stream, block) in (0..).zip([1; 2].map(|bytes| take(&mut rig, bytes))) {
+        let last_use = free_behind(&mut rig, block, stream);
+        rig.finish(last_use);
+    }
+    take(&mut rig, 3);
+    assert_eq!(rig.steps, "R");
+}

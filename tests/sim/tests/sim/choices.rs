@@ -51,8 +51,9 @@ fn a_stream_at_its_depth_waits_for_its_oldest_command() {
     let queue = t.queue(IN_ORDER);
     let points = [(); 3].map(|()| t.launch(queue, &[]));
     assert_eq!(try_launch(&t, queue, &[]), Err(Error::Busy(points[0])));
-    t.sim().run();
-    assert!(try_launch(&t, queue, &[]).is_ok());
+    let launch = Command::Launch(t.nothing());
+    assert_eq!(t.locked.submit(queue, &launch, &[], Observe::No, || false), Err(Error::TimedOut));
+    assert_eq!(t.launch(queue, &[]).seq, points[2].seq.next());
 }
 
 #[test]
