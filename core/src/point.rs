@@ -103,4 +103,10 @@ mod tests {
         );
         assert_eq!(Seq(1).next(), Seq(2));
     }
+
+    #[test]
+    fn number_zero_of_any_stream_is_before_every_command() {
+        let at = |seq| Point { stream: StreamId(3), seq: Seq(seq) };
+        assert_eq!([at(0).is_origin(), at(1).is_origin()], [true, false]);
+    }
 }

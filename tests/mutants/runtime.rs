@@ -5,6 +5,7 @@ mod sim {
     mod calls;
     mod choices;
     mod lifetimes;
+    mod loose;
     mod markers;
     pub mod model;
     mod placing;

@@ -10,6 +10,7 @@ mod detectors;
 mod host_batching;
 mod lanes;
 mod lifetimes;
+mod loose;
 mod markers;
 mod model;
 mod placing;
