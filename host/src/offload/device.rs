@@ -1,12 +1,16 @@
 //! One opened device, and the calls that may block.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use super::gpu::{Gpu, Turn, poll};
 use super::marker::Marker;
 use super::program::Module;
+use super::stamps::Timing;
 use super::{memory, status};
 use crate::backend::*;
+use crate::vendor::clock::Clock;
 use crate::vendor::host_call::{self, HostCalls};
 use crate::vendor::log_failure;
 use crate::{DeviceInfo, Hardware, MemoryInfo, Result, Source};
@@ -16,12 +20,14 @@ pub(crate) struct Offload {
     pub(super) gpu: &'static Gpu,
     /// The GPU's queues that it has now.
     pub(super) streams: Mutex<Vec<RawStream>>,
+    pub(super) clock: Clock<Timing>,
     host_calls: HostCalls,
 }
 
 impl Offload {
     pub(super) fn new(gpu: &'static Gpu) -> Self {
-        Self { gpu, streams: Mutex::default(), host_calls: HostCalls::default() }
+        let clock = Clock::new(Arc::new(Timing(gpu)));
+        Self { gpu, clock, streams: Mutex::default(), host_calls: HostCalls::default() }
     }
 
     /// Polls an event, since another thread may keep the queue from ever being empty.
@@ -30,8 +36,8 @@ impl Offload {
             return Ok(());
         }
         let marker = Marker::default();
-        self.gpu.call(Turn::Quick, |api| marker.record(api, stream))?;
-        let outcome = poll(|| self.gpu.call(Turn::Quick, |api| marker.is_reached(api)));
+        marker.record(self.gpu, stream)?;
+        let outcome = poll(|| marker.is_reached(self.gpu));
         marker.destroy(self.gpu);
         outcome
     }
@@ -78,6 +84,10 @@ unsafe impl Backend for Offload {
                 api.olLaunchHostFunction(stream.0 as _, function, ticket)
             })
         })
+    }
+
+    fn stopwatch(&self) -> Option<&dyn Stopwatch> {
+        self.gpu.stamps.get().map(|_| &self.clock as _)
     }
 
     fn load(&self, source: &Source) -> Result<Box<dyn LoadedModule>> {

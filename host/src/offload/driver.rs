@@ -2,7 +2,7 @@
 
 use super::Offload;
 use super::gpu::Turn::Quick;
-use super::marker::{self, Marker};
+use super::marker::Marker;
 use super::sys::*;
 use crate::Address;
 use crate::backend::*;
@@ -18,10 +18,10 @@ impl Driver for Offload {
         let mut capabilities = Capabilities::default();
         capabilities.compute_streams = 32;
         // NVIDIA's driver blocks its caller at about 1,024 pending entries. Each of liboffload's
-        // events takes one, and a host function two.
-        capabilities.stream_depth = 320;
+        // events takes one.
+        capabilities.stream_depth = 480;
         capabilities.default_stream = false;
-        capabilities.timestamps = true;
+        capabilities.timestamps = self.gpu.stamps.get().is_some();
         capabilities
     }
 
@@ -31,28 +31,34 @@ impl Driver for Offload {
 
     fn destroy_stream(&self, stream: RawStream) {
         self.streams.lock().retain(|other| *other != stream);
+        self.clock.forget_stream(stream);
         self.gpu.give_back(stream);
     }
 
     fn create_marker(&self, spec: MarkerSpec) -> DriverResult<RawMarker> {
-        Ok(Marker::create(spec))
+        let marker = Marker::create(self.gpu, spec.timed)?;
+        if spec.timed {
+            self.clock.add_marker(marker);
+        }
+        Ok(marker)
     }
 
     fn destroy_marker(&self, marker: RawMarker) {
+        self.clock.forget_marker(marker);
         // SAFETY: `create_marker` made it, and the runtime has done with it.
         unsafe { Marker::take(marker) }.destroy(self.gpu);
     }
 
     fn record(&self, mark: &Mark) -> DriverResult {
-        self.gpu.call(Quick, |api| marker_of(mark).record(api, mark.stream))
+        self.clock.record(mark.marker, || marker_of(mark).record(self.gpu, mark.stream))
     }
 
     fn wait(&self, stream: RawStream, mark: &Mark) -> DriverResult {
-        self.gpu.call(Quick, |api| marker_of(mark).hold(api, stream))
+        marker_of(mark).hold(self.gpu, stream)
     }
 
     fn is_reached(&self, mark: &Mark) -> DriverResult<bool> {
-        self.gpu.call(Quick, |api| marker_of(mark).is_reached(api))
+        marker_of(mark).is_reached(self.gpu)
     }
 
     fn is_idle(&self, stream: RawStream) -> DriverResult<bool> {
@@ -65,20 +71,7 @@ impl Driver for Offload {
 
     #[inline]
     fn launch(&self, stream: RawStream, launch: &Launch<'_>) -> DriverResult {
-        let axes = |[x, y, z]: [u32; 3]| ol_dimensions_t { x, y, z };
-        let shape = ol_kernel_launch_size_args_t {
-            Dimensions: 3,
-            NumGroups: axes(launch.grid),
-            GroupSize: axes(launch.block),
-            DynSharedMemory: launch.local_bytes as usize,
-        };
-        let (queue, device, kernel) = (stream.0 as _, self.gpu.device(), launch.kernel.0 as _);
-        let (args, bytes) = (launch.args.as_ptr().cast(), launch.args.len());
-        // SAFETY: the arguments are copied before the call returns. Whoever launches a kernel
-        // answers for what it does.
-        self.gpu.call(Quick, |api| unsafe {
-            api.olLaunchKernel(queue, device, kernel, args, bytes, &raw const shape)
-        })
+        self.gpu.launch(stream, launch)
     }
 
     fn copy(&self, stream: RawStream, transfer: &Transfer) -> DriverResult {
@@ -100,10 +93,10 @@ impl Driver for Offload {
 
 impl Timestamps for Offload {
     fn now_ns(&self) -> u64 {
-        marker::now_ns()
+        self.clock.now_ns()
     }
 
     fn span_ns(&self, start: &Mark, end: &Mark) -> DriverResult<(u64, u64)> {
-        Ok((marker_of(start).reached_ns(), marker_of(end).reached_ns()))
+        self.clock.span_ns(start, end)
     }
 }

@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::describe::Description;
+use super::stamps::Stamps;
 use super::sys::*;
-use crate::backend::{DriverError, DriverErrorKind, DriverResult, RawStream};
+use crate::backend::{DriverError, DriverErrorKind, DriverResult, Launch, RawStream};
 use crate::cuda::Helpers;
 use crate::vendor::{DriverId, fork, host_call, output};
 
@@ -46,6 +47,8 @@ pub(super) struct Gpu {
     pub(super) description: Description,
     /// Our kernels for the fills and copies that the library lacks. They are PTX.
     pub(super) helpers: OnceLock<Helpers>,
+    /// As is the one that times markers.
+    pub(super) stamps: OnceLock<Stamps>,
     /// A queue that never has work, so that a wait for it fails only after a fault.
     idle: usize,
     /// Two bytes of its memory.
@@ -77,6 +80,7 @@ impl Gpu {
                 host,
                 description,
                 helpers: OnceLock::new(),
+                stamps: OnceLock::new(),
                 idle: idle as usize,
                 scratch: scratch as usize,
                 spare_queues: Mutex::default(),
@@ -153,6 +157,24 @@ impl Gpu {
                 *self.fault.get_or_init(|| DriverError::new(DriverErrorKind::Fault, call, code))
             },
         )
+    }
+
+    #[inline]
+    pub(super) fn launch(&self, stream: RawStream, launch: &Launch<'_>) -> DriverResult {
+        let axes = |[x, y, z]: [u32; 3]| ol_dimensions_t { x, y, z };
+        let shape = ol_kernel_launch_size_args_t {
+            Dimensions: 3,
+            NumGroups: axes(launch.grid),
+            GroupSize: axes(launch.block),
+            DynSharedMemory: launch.local_bytes as usize,
+        };
+        let (queue, device, kernel) = (stream.0 as _, self.device(), launch.kernel.0 as _);
+        let (args, bytes) = (launch.args.as_ptr().cast(), launch.args.len());
+        // SAFETY: the arguments are copied before the call returns. Whoever launches a kernel
+        // answers for what it does.
+        self.call(Turn::Quick, |api| unsafe {
+            api.olLaunchKernel(queue, device, kernel, args, bytes, &raw const shape)
+        })
     }
 
     pub(super) fn take_queue(&self) -> DriverResult<RawStream> {

@@ -9,6 +9,7 @@ mod marker;
 mod memory;
 mod program;
 mod signature;
+mod stamps;
 mod status;
 mod sys;
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::ffi::{CStr, CString};
 use parking_lot::Mutex;
 
 use super::gpu::{Gpu, Turn};
+use super::stamps::Stamps;
 use super::status::{describe, explained};
 use super::sys::*;
 use super::{memory, signature};
@@ -43,18 +44,24 @@ impl Gpu {
     }
 
     /// Loads our own kernels for good, where the driver can compile them.
-    pub(super) fn load_helpers(&self) {
+    pub(super) fn load_helpers(&'static self) {
+        let kernel = |program, name: &CStr| {
+            let missing = DriverError::new(DriverErrorKind::Other, "olGetSymbol", 0);
+            let found = self.symbol(program, name, OL_SYMBOL_KIND_KERNEL)?;
+            found.map(|kernel| RawKernel(kernel as u64)).ok_or(missing)
+        };
+        // SAFETY: both texts are PTX.
+        let program = |ptx: &str| unsafe { self.create_program(ptx.as_bytes()) };
         let load = || {
-            // SAFETY: it is PTX.
-            let program = unsafe { self.create_program(Helpers::PTX.as_bytes()) }?;
-            Helpers::find(self.description.info.limits.compute_units, |name| {
-                let missing = DriverError::new(DriverErrorKind::Other, "olGetSymbol", 0);
-                let found = self.symbol(program, name, OL_SYMBOL_KIND_KERNEL)?;
-                found.map(|kernel| RawKernel(kernel as u64)).ok_or(missing)
-            })
+            let (helpers, units) =
+                (program(Helpers::PTX)?, self.description.info.limits.compute_units);
+            _ = self.helpers.set(Helpers::find(units, |name| kernel(helpers, name))?);
+            let stamp = kernel(program(Stamps::PTX)?, c"strandline_stamp")?;
+            _ = self.stamps.set(Stamps::new(self, stamp)?);
+            Ok(())
         };
         if self.description.nvidia.is_some() {
-            log_failure(load().map(|helpers| _ = self.helpers.set(helpers)));
+            log_failure(load());
         }
     }
 }

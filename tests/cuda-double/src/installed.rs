@@ -37,6 +37,10 @@ impl Double {
     /// That library cannot be made or loaded.
     #[must_use = "it works only until it is dropped"]
     pub fn install(self) -> Self {
+        let epoch = std::time::Instant::now();
+        self.kernel("strandline_stamp", move |launch| {
+            launch.write(launch.arg(0), &[1 + epoch.elapsed().as_nanos() as u64])
+        });
         let file = std::env::temp_dir().join(format!("strandline-cuda-{}.so", std::process::id()));
         let symbols = NAMES.split_whitespace().map(|name| {
             let found = self.resolve(&CString::new(name).unwrap_or_default());

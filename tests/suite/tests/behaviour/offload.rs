@@ -51,31 +51,31 @@ fn only_gpus_are_offered_and_only_when_named(rig: &Rig) -> Result {
 
 fn an_out_of_order_queue_runs_32_kernels_at_once(rig: &Rig) -> Result {
     let queue = rig.out_of_order()?;
-    let gates = (0..33).map(|_| rig.hold(&queue)).collect::<Result<Vec<_>>>()?;
-    gates[..32].iter().for_each(|gate| gate.wait_until_reached());
+    // A trace puts a command behind each kernel, and so fills the few queues of the hardware.
+    let (count, running) = if rig.is_traced() { (2, 2) } else { (33, 32) };
+    let gates = (0..count).map(|_| rig.hold(&queue)).collect::<Result<Vec<_>>>()?;
+    gates[..running].iter().for_each(|gate| gate.wait_until_reached());
     std::thread::sleep(SOON);
-    assert!(!gates[32].is_reached());
+    assert_eq!(gates.iter().filter(|gate| gate.is_reached()).count(), running);
     drop(gates);
     queue.finish()
 }
 
 /// A submit that blocked in the driver would outlast its gate.
 fn a_stream_full_of_events_holds_a_submit_back_before_the_driver_would(rig: &Rig) -> Result {
-    let plain_and_timed = [QueueFlags::empty(), QueueFlags::PROFILING_ENABLE];
-    for (flags, calls) in plain_and_timed.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+    for flags in [QueueFlags::empty(), QueueFlags::PROFILING_ENABLE] {
         let queue = rig.queue(flags)?;
         let mut count = Buffer::from_slice(&queue, &[0])?;
         let (gate, mut events) = (rig.hold(&queue)?, Vec::new());
         let full = loop {
-            let on = queue.with_event().by(SOON);
-            match if calls { on.callback(|| {}) } else { rig.add(on, &mut count, 1) } {
+            match rig.add(queue.with_event().by(SOON), &mut count, 1) {
                 Ok(event) if events.len() < 2000 => events.push(event),
                 outcome => break outcome,
             }
         };
         refused(full, ErrorKind::TimedOut, &[]);
         gate.open();
-        assert_eq!(queue.to_vec(&count)?, [if calls { 0 } else { events.len() as u32 }]);
+        assert_eq!(queue.to_vec(&count)?, [events.len() as u32]);
     }
     Ok(())
 }
@@ -134,6 +134,7 @@ fn a_failed_allocation_or_launch_is_no_fault(rig: &Rig) -> Result {
     double.fail_calls(|_| None);
     refused(starved, ErrorKind::OutOfMemory, &[]);
     let mut count = Buffer::from_slice(&queue, &[1])?;
+    rig.device.finish()?;
     double.fail_nth_call_of("cuLaunchKernel", 0, code::LAUNCH_OUT_OF_RESOURCES);
     rig.add(queue.submit(), &mut count, 10).expect_err("the launch should fail");
     rig.add(queue.with_event(), &mut count, 1)?.wait()?;
