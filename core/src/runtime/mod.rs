@@ -112,8 +112,8 @@ impl<S: Storage> Runtime<S> {
         let mut abilities = driver.capabilities();
         abilities.stream_depth = abilities.stream_depth.max(1);
         abilities.timestamps &= S::PROFILES;
-        // Two or more markers within the depth let a held-back submit go on before the stream drains.
-        let pace = (abilities.stream_depth / 2).min(MAX_PACE_COMMANDS);
+        // A submit that is held back goes on while a third of the stream's work is still queued.
+        let pace = (abilities.stream_depth / 3 * 2).min(MAX_PACE_COMMANDS);
         Self {
             queues: Registry::new(queues),
             timeline: Timeline::new(streams, markers),

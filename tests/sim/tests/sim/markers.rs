@@ -83,8 +83,8 @@ fn a_timed_command_is_sent_apart_from_held_work() {
 }
 
 #[test]
-fn the_runtime_marks_a_stream_every_256_commands_or_twice_within_its_depth() {
-    for (depth, pace) in [(4096, 256), (24, 8)] {
+fn the_runtime_marks_a_stream_every_256_commands_or_within_two_thirds_of_its_depth() {
+    for (depth, pace) in [(4096, 256), (384, 256), (383, 128), (24, 16)] {
         let t = Rig::with(|options| options.capabilities.stream_depth = depth);
         let queue = t.queue(IN_ORDER);
         let marked = (1..=2 * pace).filter(|_| observed(&t, queue, Observe::No).unwrap().len() > 1);
