@@ -31,5 +31,5 @@ pub use check::{assert_held, assert_pending, eventually, refused};
 pub use gate::Gate;
 pub use rig::Rig;
 pub use run::{Case, child};
-pub use sweep::{has_failed_a_call, if_stopped};
+pub use sweep::{has_failed_a_call, if_stopped, turns};
 pub use targets::{Need, Target};

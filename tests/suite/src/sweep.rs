@@ -87,6 +87,11 @@ pub fn has_failed_a_call() -> bool {
     this_run().failed_at.is_some()
 }
 
+/// The length of a scenario's loop. A sweep takes a shorter one, as its time grows with the square.
+pub fn turns<T>(usual: T, swept: T) -> T {
+    if std::env::var_os(ALONE).is_some() { swept } else { usual }
+}
+
 /// Has `undo` give back what no destructor does, should a sweep stop the scenario early. The
 /// scenario may have given it back by then.
 pub fn if_stopped(undo: impl FnOnce(&Rig) + Send + 'static) {

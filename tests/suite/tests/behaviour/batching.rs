@@ -10,7 +10,7 @@ use strandline::{
     Address, Buffer, Event, Grouping, Kernel, KernelAttribute, MemoryKind, Null, Outcome, Pointer,
     Pool, PoolOptions, Queue, QueueFlags, Range, Recorder, Result, Submit, Transfer,
 };
-use strandline_suite::{Need, Rig, assert_held, eventually, has_failed_a_call, scenarios};
+use strandline_suite::{Need, Rig, assert_held, eventually, has_failed_a_call, scenarios, turns};
 
 scenarios! {
     a_loop_goes_through_chains_in_order,
@@ -122,7 +122,7 @@ impl Tally {
 
 fn run_a_loop(rig: &Rig, queue: &Queue) -> Result {
     let tally = Tally::new(queue)?;
-    for k in 0..1500 {
+    for k in 0..turns(1500, 160) {
         tally.step(rig.kernel("step"), queue.submit(), k)?;
         tally.add(rig, queue, 1, 7)?;
         tally.add(rig, queue, 2, k)?;
@@ -134,7 +134,7 @@ fn run_a_loop(rig: &Rig, queue: &Queue) -> Result {
 
 fn a_loop_goes_through_chains_in_order(rig: &Rig) -> Result {
     run_a_loop(rig, &batched(rig)?)?;
-    assert_chained(rig, 3500);
+    assert_chained(rig, turns(3500, 64));
     Ok(())
 }
 
@@ -145,7 +145,7 @@ fn an_adaptive_queue_gives_the_same_results(rig: &Rig) -> Result {
 fn kernels_and_grids_in_no_order_go_through_chains(rig: &Rig) -> Result {
     let queue = batched(rig)?;
     let tally = Tally::new(&queue)?;
-    for k in 0..4000u32 {
+    for k in 0..turns(4000u32, 600) {
         match k.wrapping_mul(k).wrapping_mul(0x9e37_79b9) >> 29 {
             0..4 => tally.step(rig.kernel("step"), queue.submit(), k)?,
             groups => tally.add(rig, &queue, groups, k)?,
@@ -157,7 +157,7 @@ fn kernels_and_grids_in_no_order_go_through_chains(rig: &Rig) -> Result {
     }
     queue.finish()?;
     assert!(tally.is_right());
-    assert_chained(rig, 2500);
+    assert_chained(rig, turns(2500, 64));
     Ok(())
 }
 
@@ -212,7 +212,8 @@ fn another_queue_waits_for_just_its_event_inside_a_chain(rig: &Rig) -> Result {
 
 fn a_waiting_chain_with_events_holds_up_no_other_queue(rig: &Rig) -> Result {
     // More streams than CUDA has connections to the device.
-    let others = (0..40).map(|_| batched(rig).and_then(|queue| Ok((Tally::new(&queue)?, queue))));
+    let others =
+        (0..turns(40, 1)).map(|_| batched(rig).and_then(|queue| Ok((Tally::new(&queue)?, queue))));
     let (others, step) = (others.collect::<Result<Vec<_>>>()?, rig.kernel("step"));
     let check = |_: &Tally, before: &Event, gated: &Event| {
         before.wait()?;
@@ -331,7 +332,7 @@ fn each_stream_of_an_out_of_order_queue_has_its_own_chains(rig: &Rig) -> Result 
 fn a_burst_ends_with_no_further_call(rig: &Rig) -> Result {
     let queue = rig.device.queue(QueueFlags::empty())?;
     let tally = Tally::new(&queue)?;
-    for launches in (1..200).step_by(7) {
+    for launches in (1..200).step_by(turns(7, 66)) {
         tally.steps(rig, &queue, launches)?;
         eventually("the burst ran", || tally.is_right());
     }
@@ -374,15 +375,15 @@ fn every_wait_and_query_sends_held_work(rig: &Rig) -> Result {
 
 fn chains_survive_a_change_of_attributes_and_the_unloading_of_a_module(rig: &Rig) -> Result {
     let queue = batched(rig)?;
-    let tally = Tally::new(&queue)?;
-    for _ in 0..3 {
+    let (tally, launches) = (Tally::new(&queue)?, turns(700, 400));
+    for _ in 0..turns(3, 1) {
         let step = rig.device.load(&rig.source()?)?.kernel("step")?;
-        for _ in 0..2 {
-            (0..700).try_for_each(|k| tally.step(&step, queue.submit(), k))?;
+        for _ in 0..turns(2, 1) {
+            (0..launches).try_for_each(|k| tally.step(&step, queue.submit(), k))?;
             assert_chained(rig, 64);
             step.set_attribute(KernelAttribute::LocalMemoryCarveoutPercent(50))?;
         }
-        (0..700).try_for_each(|k| tally.step(&step, queue.submit(), k))?;
+        (0..launches).try_for_each(|k| tally.step(&step, queue.submit(), k))?;
         drop(step);
         rig.device.finish()?;
         assert!(tally.is_right());
@@ -395,7 +396,7 @@ fn threads_share_a_batched_queue(rig: &Rig) -> Result {
     // Made first, so that none gets the word of a thread that has stopped with launches to come.
     let mut tallies = [Tally::new(&queue)?, Tally::new(&queue)?, Tally::new(&queue)?];
     let work = |tally: &mut Tally, every: u32| -> Result {
-        for k in 1..=1500 {
+        for k in 1..=turns(1500, 150) {
             let event = tally.step(rig.kernel("step"), queue.with_event(), k)?;
             if k % every == 0 {
                 event.wait()?;
@@ -406,8 +407,12 @@ fn threads_share_a_batched_queue(rig: &Rig) -> Result {
     };
     std::thread::scope(|scope| {
         let spawn = |(tally, every)| scope.spawn(move || work(tally, every));
-        let threads: Vec<_> = tallies.iter_mut().zip([75, 300, 1500]).map(spawn).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+        let every = turns([75, 300, 1500], [25, 75, 150]);
+        let threads: Vec<_> = tallies.iter_mut().zip(every).map(spawn).collect();
+        let outcomes: Vec<_> = threads.into_iter().map(|thread| thread.join()).collect();
+        // One thread may be told that another's launch was refused, so errors come before panics.
+        outcomes.iter().flatten().try_for_each(Result::clone)?;
+        outcomes.into_iter().try_for_each(|outcome| outcome.unwrap())
     })
 }
 

@@ -4,7 +4,7 @@ use strandline::{
     Buffer, CommandBuffer, ErrorKind, Node, Null, Pointer, QueueFlags, Range, Record, Recorder,
     Result, Rows, Transfer,
 };
-use strandline_suite::{Gate, Rig, assert_held, refused, scenarios};
+use strandline_suite::{Gate, Rig, assert_held, refused, scenarios, turns};
 
 use crate::{KINDS, numbers};
 
@@ -102,7 +102,8 @@ fn copies_and_fills_of_every_shape_are_replayed(rig: &Rig) -> Result {
     let long: Vec<u8> = (0..5000).map(|index| (index % 251) as u8).collect();
     let patterns = [&[9][..], &[1, 2], &[1, 2, 3, 4], &[1, 2, 3, 4, 5], &long];
     let rows = Rows { width: 3, height: 900, dst_pitch: 7, src_pitch: 11 };
-    for (to, from) in KINDS.into_iter().flat_map(|to| KINDS.map(|from| (to, from))) {
+    let pairs = KINDS.into_iter().flat_map(|to| KINDS.map(|from| (to, from)));
+    for (to, from) in pairs.step_by(turns(1, 4)) {
         for (pattern, start) in patterns.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
             let mut src = Buffer::<u8>::zeroed_in(&queue, from, 10_001)?;
             let [mut whole, mut part] =

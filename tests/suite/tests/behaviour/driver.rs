@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use strandline::{Buffer, Device, ErrorKind, MemoryKind, QueueFlags, Result};
 use strandline_cuda_double::{Config, Double, code};
-use strandline_suite::{Case, Rig, Target, assert_held, refused};
+use strandline_suite::{Case, Rig, Target, assert_held, refused, turns};
 
 macro_rules! on_the_double {
     ($($name:ident,)*) => {
@@ -101,9 +101,9 @@ fn a_steady_load_creates_no_driver_object(rig: &Rig) -> Result {
             queue.finish()
         })
     };
-    rounds(2, BEHIND_A_GATE)?;
+    rounds(2, turns(BEHIND_A_GATE, 20))?;
     let [events, streams] =
-        calls(rig, ["cuEventCreate", "cuStreamCreateWithPriority"], || rounds(50, 10))?;
+        calls(rig, ["cuEventCreate", "cuStreamCreateWithPriority"], || rounds(turns(50, 3), 10))?;
     // A trace reads that clock too.
     assert!(streams == 0 && (events == 0 || rig.is_traced()), "{events} events, {streams} streams");
     Ok(())

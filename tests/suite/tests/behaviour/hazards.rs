@@ -1,7 +1,7 @@
 //! Buffers order themselves, across streams and queues.
 
 use strandline::{Buffer, Queue, Result};
-use strandline_suite::{Rig, assert_held, scenarios};
+use strandline_suite::{Rig, assert_held, scenarios, turns};
 
 scenarios! {
     a_read_follows_a_write,
@@ -99,7 +99,7 @@ fn a_long_mixed_program_acts_as_if_in_order(rig: &Rig) -> Result {
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (seed >> 33) as usize % below
     };
-    for turn in 0..2000 {
+    for turn in 0..turns(2000, 150) {
         let (queue, to) = (&queues[draw(3)], draw(6));
         let from = (to + 1 + draw(5)) % 6;
         let [dst, src] = buffers.get_disjoint_mut([to, from]).expect("they differ");

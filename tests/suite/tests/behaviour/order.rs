@@ -1,7 +1,7 @@
 //! Order: in-order queues, wait lists, barriers, markers and progress.
 
 use strandline::{Buffer, ErrorKind, MemoryKind, Null, Pointer, Queue, QueueFlags, Range, Result};
-use strandline_suite::{Rig, assert_held, refused, scenarios};
+use strandline_suite::{Rig, assert_held, refused, scenarios, turns};
 
 scenarios! {
     an_in_order_queue_orders_untracked_work,
@@ -29,8 +29,9 @@ fn an_in_order_queue_orders_untracked_work(rig: &Rig) -> Result {
     let queue = rig.in_order()?;
     let state = Buffer::<u32>::zeroed(&queue, 1)?;
     // More than a stream takes at once, on any back end.
-    (0..5000).try_for_each(|k| step(rig, &queue, &state, k))?;
-    let expected = (0..5000).fold(0u32, |state, k| state.wrapping_mul(31).wrapping_add(k));
+    let steps = 0..turns(5000, 1000);
+    steps.clone().try_for_each(|k| step(rig, &queue, &state, k))?;
+    let expected = steps.fold(0u32, |state, k| state.wrapping_mul(31).wrapping_add(k));
     assert_eq!(queue.to_vec(&state)?, [expected]);
     Ok(())
 }

@@ -7,7 +7,7 @@ use strandline::{
     Address, Buffer, ErrorKind, MemoryKind, Placement, Pool, PoolOptions, PoolRef, Queue, Result,
     SharedPool,
 };
-use strandline_suite::{Rig, assert_held, refused, scenarios};
+use strandline_suite::{Rig, assert_held, refused, scenarios, turns};
 
 use crate::KINDS;
 
@@ -343,7 +343,7 @@ fn threads_never_get_the_same_bytes(rig: &Rig) -> Result {
     let pool = SharedPool::from(fixed(rig, KINDS[0], 24 << 10)?);
     let churn = |thread: u32, pool: SharedPool| {
         let (queue, mut results) = (rig.out_of_order()?, Vec::new());
-        for turn in 0..150 {
+        for turn in 0..turns(150, 25) {
             let len = 1 + (turn * 37 + thread * 11) % 300;
             let mut scratch = unused(&queue, &pool, u64::from(len) * 4)?;
             queue.fill(&mut scratch, thread * 1000 + turn)?;

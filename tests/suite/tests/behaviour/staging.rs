@@ -9,7 +9,7 @@ use strandline::{
     StagingLimits, Transfer,
 };
 use strandline_cuda_double::code;
-use strandline_suite::{Rig, has_failed_a_call, refused, scenarios};
+use strandline_suite::{Rig, has_failed_a_call, refused, scenarios, turns};
 
 scenarios! {
     large_copies_keep_every_byte_under_any_limits,
@@ -130,7 +130,8 @@ fn a_large_copy_that_times_out_has_moved_nothing(rig: &Rig) -> Result {
 fn large_copies_run_from_many_threads_at_once(rig: &Rig) -> Result {
     let queue = &staging_queue(rig)?;
     std::thread::scope(|scope| {
-        let copier = |seed| scope.spawn(move || (0..3).try_for_each(|_| round_trip(queue, seed)));
+        let copier =
+            |seed| scope.spawn(move || (0..turns(3, 1)).try_for_each(|_| round_trip(queue, seed)));
         let copiers = [1, 2, 3, 4].map(copier);
         for threads in [16, 1, 12] {
             rig.device.set_staging_limits(StagingLimits::new(threads, 8 * MIB as u64)?);
@@ -300,9 +301,8 @@ fn a_failed_piece_fails_its_copy_alone(rig: &Rig) -> Result {
     let (mut values, mut buffer) = (vec![0u8; LARGE], Buffer::zeroed(&queue, LARGE)?);
     let calls =
         ["cuStreamCreateWithPriority", "cuMemcpyAsync", "cuEventRecord", "cuEventSynchronize"];
-    for (name, nth, upload) in
-        calls.into_iter().flat_map(|name| [(name, 0, true), (name, 2, false), (name, 5, true)])
-    {
+    let cases = calls.map(|name| [(name, 0, true), (name, 2, false), (name, 5, true)]).concat();
+    for (name, nth, upload) in cases.into_iter().step_by(turns(1, 4)) {
         queue.finish()?;
         double.fail_nth_call_of(name, nth, code::INVALID_VALUE);
         let outcome = if upload {

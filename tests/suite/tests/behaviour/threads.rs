@@ -7,7 +7,7 @@ use strandline::{
     Buffer, Device, Download, Error, ErrorKind, Event, EventFuture, Kernel, Module, Queue, Result,
     Source,
 };
-use strandline_suite::{Rig, has_failed_a_call, refused, scenarios};
+use strandline_suite::{Rig, has_failed_a_call, refused, scenarios, turns};
 
 use crate::SOON;
 
@@ -37,7 +37,7 @@ fn many_threads_share_a_queue_and_a_buffer(rig: &Rig) -> Result {
         let shared = Buffer::from_slice(&queue, &[1000; 64])?;
         on_threads(8, |thread| {
             let (mut own, mut copy) = (Buffer::zeroed(&queue, 64)?, Buffer::zeroed(&queue, 64)?);
-            for turn in 0..50 {
+            for turn in 0..turns(50, 4) {
                 rig.add_from(queue.submit(), &mut own, &shared, thread)?;
                 let added = rig.add(queue.with_event(), &mut own, turn)?;
                 queue.copy(&mut copy, &own)?;
@@ -60,7 +60,7 @@ fn a_finish_covers_its_own_command_while_others_finish(rig: &Rig) -> Result {
     for queue in [rig.in_order()?, rig.out_of_order()?] {
         on_threads(4, |_| {
             let count = Arc::new(AtomicU32::new(0));
-            for turn in 1..=50 {
+            for turn in 1..=turns(50, 8) {
                 let counted = count.clone();
                 queue.callback(move || _ = counted.fetch_add(1, SeqCst))?;
                 queue.finish()?;
