@@ -104,10 +104,10 @@ pub unsafe trait Backend: Timestamps + Any + Send + Sync {
         None
     }
 
-    /// Whether [`Driver::copy`] may read `source`, or block on it, when it is called and not in the
-    /// stream's order. The host then first waits for whatever may write it.
-    fn reads_early(&self, source: crate::Address) -> bool {
-        let _ = source;
+    /// Whether `address` is host memory that the driver does not know. [`Driver::copy`] may read such
+    /// a source when it is called, and may block on either side until the stream has got there.
+    fn is_ordinary(&self, address: crate::Address) -> bool {
+        let _ = address;
         false
     }
 

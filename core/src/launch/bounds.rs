@@ -2,6 +2,8 @@
 //!
 //! Every block passes the same checks, whether it was given, required or chosen.
 
+use core::num::NonZeroU32;
+
 use super::error::refuse;
 use super::range::Fit;
 use super::{DeviceLimits, KernelLimits, LaunchError, Range};
@@ -36,6 +38,7 @@ pub(super) struct Bounds {
     pub compute_units: u32,
     pub arg_bytes: u32,
     pub local: LocalBound,
+    max_axis_items: Option<NonZeroU32>,
     device_items: u32,
     item_registers: u32,
     block_registers: u32,
@@ -58,6 +61,7 @@ impl Bounds {
                 static_bytes: kernel.static_local_bytes,
                 limit_bytes: device.local_bytes,
             },
+            max_axis_items: device.max_axis_items,
             device_items: device.max_block_items,
             item_registers: kernel.item_registers,
             block_registers: device.block_registers,
@@ -112,7 +116,8 @@ impl Bounds {
             }
             let groups =
                 div_ceil(range_items, if range.fit == Fit::Groups { 1 } else { block_items });
-            let limit = along(&self.max_grid, axis);
+            let fitting = self.max_axis_items.and_then(|most| most.get().checked_div(block_items));
+            let limit = along(&self.max_grid, axis).min(fitting.unwrap_or(u32::MAX));
             if groups > limit.into() && too_large.is_none() {
                 too_large = Some(LaunchError::GridTooLarge { axis, groups, block_items, limit });
             }

@@ -75,7 +75,8 @@ pub enum LaunchError {
         /// The range's length there.
         range_items: u64,
     },
-    /// The range needs too many groups. If the block was left open, no other would do either.
+    /// The range needs too many groups, or too many of this length. If the block was left open, no
+    /// longer one would do either.
     GridTooLarge {
         /// Where.
         axis: u8,

@@ -1,5 +1,7 @@
 //! What a device and a kernel allow, as read once when each is made.
 
+use core::num::NonZeroU32;
+
 /// A device's limits on a launch. The default values are those of a recent NVIDIA GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -10,6 +12,8 @@ pub struct DeviceLimits {
     pub max_block_items: u32,
     /// The most groups along each axis.
     pub max_grid: [u32; 3],
+    /// The most work-items in the whole groups along an axis, if there is such a limit.
+    pub max_axis_items: Option<NonZeroU32>,
     /// The work-items that run in step: a warp or wavefront.
     pub warp_items: u32,
     /// The most registers for a group.
@@ -28,6 +32,7 @@ impl Default for DeviceLimits {
             max_block: [1024, 1024, 64],
             max_block_items: 1024,
             max_grid: [i32::MAX as u32, 65_535, 65_535],
+            max_axis_items: None,
             warp_items: 32,
             block_registers: 65_536,
             local_bytes: 48 * 1024,

@@ -225,3 +225,14 @@ fn what_the_grid_limits_force_on_a_block_counts_towards_its_size() {
     assert_eq!(block(|kernel| kernel.max_block = [4, 3, 4], [3; 3]), [3; 3]);
     assert_eq!(block(|kernel| kernel.max_block = [4, 4, 3], [3; 3]), [3; 3]);
 }
+
+#[test]
+fn a_limit_on_the_items_of_an_axis_counts_whole_groups() {
+    let mut device = DeviceLimits::default();
+    device.max_axis_items = core::num::NonZeroU32::new(1000);
+    let planner = &mut Planner::new(&device, &KernelLimits::default());
+    let grid = plan_on(planner, Range::groups([10, 500], [100, 2])).map(|plan| plan.grid);
+    assert_eq!(grid, Ok([10, 500, 1]));
+    let over = LaunchError::GridTooLarge { axis: 1, groups: 334, block_items: 3, limit: 333 };
+    assert_eq!(plan_on(planner, Range::groups([10, 334], [100, 3])), Err(over));
+}

@@ -28,7 +28,7 @@ struct Backend {
     /// Why it is absent, or why one of its devices is missing from the list.
     reason: Option<String>,
     /// What to know before relying on it.
-    note: Option<&'static str>,
+    note: Option<String>,
     devices: Vec<Description>,
 }
 
@@ -80,15 +80,18 @@ fn survey(kind: &BackendKind) -> Backend {
     let count = kind.device_count().inspect_err(|absent| reasons.push(absent.to_string()));
     for ordinal in 0..count.unwrap_or(0) {
         // A private device closes again, so that a look at many GPUs holds memory on one at a time.
+        // Only Offload keeps what it has opened.
         match Device::open_private(*kind, ordinal).and_then(|device| describe(&device)) {
             Ok(device) => devices.push(device),
             Err(error) => reasons.push(format!("device {ordinal}: {error}")),
         }
     }
     let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
-    let note = (*kind == BackendKind::Hip).then_some(
-        "this back end has not run on AMD hardware, and is used only when STRANDLINE_BACKEND=hip",
-    );
+    let note = matches!(kind, BackendKind::Hip | BackendKind::Offload).then(|| {
+        format!(
+            "this back end has not run on AMD hardware, and is used only when STRANDLINE_BACKEND={kind}"
+        )
+    });
     Backend { name: kind.to_string(), available: !devices.is_empty(), reason, note, devices }
 }
 
@@ -117,7 +120,7 @@ fn describe(device: &Device) -> strandline::Result<Description> {
 
 fn write_text(out: &mut impl Write, report: &Report) -> Result<()> {
     for backend in &report.backends {
-        if let Some(note) = backend.note {
+        if let Some(note) = &backend.note {
             writeln!(out, "{}  note: {note}", backend.name)?;
         }
         if let Some(reason) = &backend.reason {

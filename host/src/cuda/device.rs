@@ -294,9 +294,9 @@ unsafe impl Backend for Cuda {
         self.pageable_direction(transfer)
     }
 
-    fn reads_early(&self, source: crate::Address) -> bool {
-        // A source that the driver fails to place may be ordinary.
-        !matches!(self.kind_at(source), Ok(Some(_)))
+    fn is_ordinary(&self, address: crate::Address) -> bool {
+        // An address that the driver fails to place may be ordinary.
+        !matches!(self.kind_at(address), Ok(Some(_)))
     }
 
     fn copy_pinned(&self, stream: RawStream, transfer: &Transfer) -> DriverResult {

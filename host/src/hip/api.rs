@@ -38,7 +38,6 @@ c_functions! {
         hipEventDestroy(event: hipEvent_t);
         hipEventRecord(event: hipEvent_t, stream: hipStream_t);
         hipEventQuery(event: hipEvent_t);
-        hipEventSynchronize(event: hipEvent_t);
         hipEventElapsedTime(milliseconds: *mut f32, start: hipEvent_t, end: hipEvent_t);
 
         hipMemGetInfo(free: *mut usize, total: *mut usize);

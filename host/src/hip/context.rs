@@ -4,13 +4,14 @@ use std::ffi::{c_int, c_uint};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::api::{Api, failure};
+use super::api::{Api, failure, unless};
 use super::library::Library;
 use super::sys::*;
 use crate::backend::{DriverError, DriverResult, RawMarker, RawStream};
 use crate::vendor::clock::{Timed, Timers};
-use crate::vendor::{host_call, log_failure, output};
+use crate::vendor::{host_call, log_failure, output, poll};
 
 pub(super) struct Context {
     pub(super) library: Library,
@@ -105,6 +106,11 @@ impl Api {
         // SAFETY: the call only writes its output.
         Ok(RawMarker(output(|out| unsafe { self.hipEventCreateWithFlags(out, flags) })? as u64))
     }
+
+    pub(super) fn is_reached(&self, event: RawMarker) -> DriverResult<bool> {
+        // SAFETY: the runtime and the clock pass only live events.
+        Ok(unless(hipErrorNotReady, unsafe { self.hipEventQuery(event.0 as _) })?.is_some())
+    }
 }
 
 impl Timers for Api {
@@ -129,9 +135,10 @@ impl Timers for Api {
         unsafe { self.hipEventRecord(event.0 as _, stream.0 as _) }
     }
 
+    /// `hipEventSynchronize` holds the event's lock while it waits. It would block every query of
+    /// the event, and so a thread that holds the device's lock.
     fn wait(&self, event: RawMarker) -> DriverResult {
-        // SAFETY: the event is live.
-        unsafe { self.hipEventSynchronize(event.0 as _) }
+        poll(Duration::ZERO, || self.is_reached(event))
     }
 
     fn elapsed_ms(&self, from: RawMarker, to: RawMarker) -> DriverResult<f32> {

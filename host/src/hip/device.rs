@@ -78,9 +78,9 @@ fn limits(context: &Context) -> DriverResult<DeviceLimits> {
         hipDeviceAttributeMaxGridDimY,
         hipDeviceAttributeMaxGridDimZ,
     ])?;
-    // The work-items of an axis are counted in 32 bits. HIP refuses more along x, but may cut the
-    // count short along the others, for which ROCm 5 states a limit that is too high.
+    // ROCm 5 states limits for y and z that are too high.
     limits.max_grid = [x, y.min(65_535), z.min(65_535)];
+    limits.max_axis_items = super::MAX_AXIS_ITEMS;
     limits.max_block_items = get(hipDeviceAttributeMaxThreadsPerBlock)?;
     limits.warp_items = get(hipDeviceAttributeWarpSize)?;
     limits.block_registers = get(hipDeviceAttributeMaxRegistersPerBlock)?;
@@ -90,7 +90,8 @@ fn limits(context: &Context) -> DriverResult<DeviceLimits> {
     Ok(limits)
 }
 
-/// After a fault HIP still calls this, and the closure must not run.
+/// HIP documents that this is called after a fault too, when the closure must not run. ROCm 6.2
+/// passes only success.
 extern "C" fn on_reached(_: hipStream_t, status: hipError_t, ticket: *mut c_void) {
     if status == hipSuccess {
         host_call::hand_over(ticket);
@@ -172,11 +173,11 @@ unsafe impl Backend for Hip {
         Ok(Box::new(Module::build(self, source)?))
     }
 
-    fn reads_early(&self, source: Address) -> bool {
+    fn is_ordinary(&self, address: Address) -> bool {
         let (mut start, mut bytes) = (std::ptr::null_mut(), 0);
         // SAFETY: the call only writes its outputs. It fails for memory that is not HIP's.
         let found = self.context.enter().and_then(|hip| unsafe {
-            hip.hipMemGetAddressRange(&raw mut start, &raw mut bytes, source.0 as _)
+            hip.hipMemGetAddressRange(&raw mut start, &raw mut bytes, address.0 as _)
         });
         found.is_err()
     }

@@ -47,8 +47,7 @@ impl Driver for Hip {
 
     fn create_marker(&self, spec: MarkerSpec) -> DriverResult<RawMarker> {
         let timing = if spec.timed { 0 } else { hipEventDisableTiming };
-        let sleeping = if spec.low_power { hipEventBlockingSync } else { 0 };
-        let marker = self.context.enter()?.event_with(timing | sleeping)?;
+        let marker = self.context.enter()?.event_with(timing)?;
         if spec.timed {
             self.clock.add_marker(marker);
         }
@@ -71,9 +70,7 @@ impl Driver for Hip {
     }
 
     fn is_reached(&self, mark: &Mark) -> DriverResult<bool> {
-        // SAFETY: the runtime passes only live markers.
-        let answer = unsafe { self.context.enter()?.hipEventQuery(mark.marker.0 as _) };
-        Ok(unless(hipErrorNotReady, answer)?.is_some())
+        self.context.enter()?.is_reached(mark.marker)
     }
 
     fn is_idle(&self, stream: RawStream) -> DriverResult<bool> {

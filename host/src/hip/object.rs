@@ -20,21 +20,21 @@ const MAX_DEPTH: usize = 64;
 
 /// What the metadata says of a kernel.
 #[derive(Debug, PartialEq)]
-pub(super) struct Signature {
-    pub(super) params: Vec<Param>,
-    pub(super) required_block: Option<[u32; 3]>,
+pub(crate) struct Signature {
+    pub(crate) params: Vec<Param>,
+    pub(crate) required_block: Option<[u32; 3]>,
 }
 
 /// What a checked image holds.
 #[derive(Debug, Default)]
-pub(super) struct Contents {
+pub(crate) struct Contents {
     /// What it was built for, such as `gfx90a:xnack-`, where it says.
-    pub(super) targets: Vec<String>,
-    pub(super) kernels: HashMap<String, Signature>,
+    pub(crate) targets: Vec<String>,
+    pub(crate) kernels: HashMap<String, Signature>,
 }
 
 /// Whether `bytes` begin as a bundle or an AMD code object does.
-pub(super) fn is_for_amd(bytes: &[u8]) -> bool {
+pub(crate) fn is_for_amd(bytes: &[u8]) -> bool {
     let header = bytes.get(..20).filter(|header| header.starts_with(ELF_MAGIC));
     header.is_some_and(|header| number::<2>(header, 18) == MACHINE_AMDGPU)
         || [BUNDLE_MAGIC, COMPRESSED_BUNDLE_MAGIC].iter().any(|magic| bytes.starts_with(magic))
@@ -42,7 +42,7 @@ pub(super) fn is_for_amd(bytes: &[u8]) -> bool {
 
 /// Checks an image. Of a bundle's objects, that for `architecture` describes the kernels, or
 /// failing that the first.
-pub(super) fn check(bytes: &[u8], architecture: &str) -> Checked<Contents> {
+pub(crate) fn check(bytes: &[u8], architecture: &str) -> Checked<Contents> {
     if bytes.starts_with(COMPRESSED_BUNDLE_MAGIC) {
         return Err("it is compressed: build it with --no-offload-compress".into());
     }

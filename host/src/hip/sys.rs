@@ -75,7 +75,6 @@ c_types! {
         hipMemcpyDefault: hipMemcpyKind = hipMemcpyKind(4);
         hipStreamDefault: c_uint = 0;
         hipStreamNonBlocking: c_uint = 1;
-        hipEventBlockingSync: c_uint = 1;
         hipEventDisableTiming: c_uint = 2;
         hipMemAttachGlobal: c_uint = 1;
         hipHostMallocPortable: c_uint = 1;

@@ -127,6 +127,17 @@ fn a_bundle_is_described_by_the_devices_object_and_refused_if_cut_off() {
 }
 
 #[test]
+fn an_axis_of_too_many_items_is_refused_by_name() -> Result {
+    let double = double(WAVE64, 1);
+    let device = open(&double, 0)?;
+    let crowded = device.load(&Source::image(code_object(PTX, WAVE64)))?.kernel("crowded")?;
+    assert_eq!(crowded.block_for(Range::groups((1 << 26) - 1, 64), ())?, [64, 1, 1]);
+    let error = crowded.block_for(Range::groups(1 << 26, 64), ()).unwrap_err().to_string();
+    assert!(error.contains("67108864 groups of 64 along x, over the limit of 67108863"), "{error}");
+    Ok(())
+}
+
+#[test]
 fn the_threads_device_is_put_back() -> Result {
     let double = double(WAVE32, 2);
     let queue = open(&double, 1)?.queue(QueueFlags::empty())?;

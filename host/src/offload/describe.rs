@@ -39,6 +39,7 @@ impl Description {
             limits.compute_units = number(OL_DEVICE_INFO_NUM_COMPUTE_UNITS)?;
             // A whole number of either of AMD's wavefronts.
             limits.warp_items = if is_nvidia { 32 } else { 64 };
+            limits.max_axis_items = crate::hip::MAX_AXIS_ITEMS.filter(|_| !is_nvidia);
             Ok(limits)
         };
         let mut info = DeviceInfo {

@@ -1,10 +1,11 @@
 //! One opened device, and the calls that may block.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::gpu::{Gpu, Turn, poll};
+use super::gpu::{Gpu, Turn};
 use super::marker::Marker;
 use super::program::Module;
 use super::stamps::Timing;
@@ -12,8 +13,11 @@ use super::{memory, status};
 use crate::backend::*;
 use crate::vendor::clock::Clock;
 use crate::vendor::host_call::{self, HostCalls};
-use crate::vendor::log_failure;
+use crate::vendor::{log_failure, poll};
 use crate::{DeviceInfo, Hardware, MemoryInfo, Result, Source};
+
+/// How long a finish polls without a sleep, which would add to a short wait. The drivers' own spin.
+const AWAKE: Duration = Duration::from_millis(1);
 
 /// The Offload back end. It must never be public: its safe methods trust raw handles and addresses.
 pub(crate) struct Offload {
@@ -37,7 +41,7 @@ impl Offload {
         }
         let marker = Marker::default();
         marker.record(self.gpu, stream)?;
-        let outcome = poll(|| marker.is_reached(self.gpu));
+        let outcome = poll(AWAKE, || marker.is_reached(self.gpu));
         marker.destroy(self.gpu);
         outcome
     }
@@ -74,7 +78,7 @@ unsafe impl Backend for Offload {
     }
 
     fn sync_mark(&self, mark: &Mark) -> DriverResult {
-        poll(|| self.is_reached(mark))
+        poll(Duration::ZERO, || self.is_reached(mark))
     }
 
     fn call_host(&self, stream: RawStream, call: HostCall) -> DriverResult {
@@ -103,8 +107,8 @@ unsafe impl Backend for Offload {
         }
     }
 
-    fn reads_early(&self, source: crate::Address) -> bool {
-        memory::kind_at(source).is_none()
+    fn is_ordinary(&self, address: crate::Address) -> bool {
+        memory::kind_at(address).is_none()
     }
 
     fn finish_releases(&self) {

@@ -6,7 +6,6 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -190,13 +189,4 @@ impl Gpu {
     pub(super) fn give_back(&self, queue: RawStream) {
         self.spare_queues.lock().push(queue);
     }
-}
-
-/// Blocks until `is_over` says so.
-pub(super) fn poll(is_over: impl Fn() -> DriverResult<bool>) -> DriverResult {
-    let start = Instant::now();
-    while !is_over()? {
-        crate::deadline::pause(start, Instant::now() + Duration::from_secs(1));
-    }
-    Ok(())
 }

@@ -12,6 +12,8 @@ use super::{memory, signature};
 use crate::backend::*;
 use crate::cuda::image::{self, Stated, build_error};
 use crate::cuda::{Helpers, compile};
+use crate::hip::object;
+use crate::vendor::elf::ELF_MAGIC;
 use crate::vendor::{host_call, log_failure, output};
 use crate::{Address, Error, ErrorKind, KernelAttribute, Result, Source};
 
@@ -85,18 +87,16 @@ impl Module {
             let message = "liboffload takes no limit on registers: state .maxnreg in the PTX";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let (code, stated, log) = match (gpu.description.nvidia, source.code()) {
-            (Some(target), _) => {
+        let (code, stated, log) = match gpu.description.nvidia {
+            Some(target) => {
                 let (image, log) = compile(target, source)?;
                 let (code, mut stated) = (image.bytes().to_vec(), image.stated);
                 stated.params.extend(image::text(&code).iter().flat_map(|ptx| signature::all(ptx)));
                 (code, stated, log)
             }
-            (None, Some(Code::Image(bytes))) => (bytes.to_vec(), Stated::default(), String::new()),
-            (None, _) => {
-                let message =
-                    "an AMD GPU needs a code object for its architecture in Source::image";
-                return Err(build_error(message.into()));
+            None => {
+                let (code, stated) = for_amd(source, &gpu.description.info.architecture)?;
+                (code.to_vec(), stated, String::new())
             }
         };
         // SAFETY: `compile` has checked NVIDIA's code.
@@ -108,7 +108,7 @@ impl Module {
             let cause = describe(error).unwrap_or_default();
             build_error(format!("liboffload refused the module ({cause}), and keeps no log of why"))
         })?;
-        let can_unload = code.starts_with(b"\x7fELF");
+        let can_unload = code.starts_with(ELF_MAGIC);
         Ok(Self { gpu, program, can_unload, stated, log, variables: Mutex::default() })
     }
 
@@ -118,6 +118,27 @@ impl Module {
             _ => Ok(None),
         }
     }
+}
+
+/// The source's form for an AMD GPU, and what that says of its kernels.
+pub(super) fn for_amd<'a>(source: &'a Source, architecture: &str) -> Result<(&'a [u8], Stated)> {
+    let code = match source.for_hip().code() {
+        Some(Code::Image(code)) if code.starts_with(ELF_MAGIC) && object::is_for_amd(code) => code,
+        _ => {
+            return Err(build_error(format!(
+                "on an AMD GPU, liboffload takes no PTX, C++ or bundle: give Source::with_hip the \
+                 image of one code object for {architecture}"
+            )));
+        }
+    };
+    let contents = object::check(code, architecture)
+        .map_err(|cause| build_error(format!("the AMD code object cannot be used: {cause}")))?;
+    let mut stated = Stated::default();
+    for (name, kernel) in contents.kernels {
+        stated.required_blocks.extend(kernel.required_block.map(|block| (name.clone(), block)));
+        stated.params.insert(name, kernel.params);
+    }
+    Ok((code, stated))
 }
 
 impl LoadedModule for Module {

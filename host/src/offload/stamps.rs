@@ -7,13 +7,15 @@
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::gpu::{Gpu, poll};
+use super::gpu::Gpu;
 use super::marker::Marker;
 use crate::backend::*;
 use crate::vendor::clock::{Timed, Timers};
+use crate::vendor::poll;
 
 const SLAB_WORDS: usize = 8192;
 const EARLY: DriverError = DriverError::new(DriverErrorKind::Unavailable, "reading a time", 0);
@@ -109,7 +111,7 @@ impl Timers for Timing {
     }
 
     fn wait(&self, event: RawMarker) -> DriverResult {
-        poll(|| live(event).is_reached(self.0))
+        poll(Duration::ZERO, || live(event).is_reached(self.0))
     }
 
     fn elapsed_ms(&self, from: RawMarker, to: RawMarker) -> DriverResult<f32> {

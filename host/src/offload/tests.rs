@@ -5,10 +5,13 @@
 use std::ffi::{CStr, c_uint, c_void};
 use std::path::Path;
 
+use strandline_cuda_double::hip::{Rocm, code_object};
+
 use super::library::Library;
+use super::program::for_amd;
 use super::{signature, sys};
 use crate::vendor::abi::{Assertions, spell};
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, Source};
 
 spell!(bool => "bool", sys::ol_device_iterate_cb_t => "ol_device_iterate_cb_t");
 
@@ -91,4 +94,24 @@ fn package_library_with_no_gpu_says_so_and_keeps_its_host_device_back() {
     // Under a name that tells nothing, its release is read from its LLVM.
     let by_path = Library::load("libNoOffload.so", &["/usr/lib/llvm-22/lib/libLLVMOffload.so"]);
     assert_absent(by_path, &["found no GPU"]);
+}
+
+#[test]
+fn an_amd_gpu_takes_one_code_object_and_is_told_its_parameters() -> Result {
+    const PTX: &str =
+        ".version 8.0\n.entry k(.param .u8 a, .param .u64 b) .reqntid 8, 4 { ret; }\n";
+    let object = code_object(PTX, Rocm { major: 6, wavefront_items: 64 });
+    let both = Source::image(PTX).with_hip(Source::image(object.clone()));
+    let (code, stated) = for_amd(&both, "gfx90a")?;
+    assert_eq!((code, stated.required_blocks["k"]), (&object[..], [8, 4, 1]));
+    assert!(stated.params["k"].iter().map(|param| param.offset_bytes).eq([0, 8]));
+    for (source, words) in [
+        (Source::image(PTX), "one code object for gfx90a"),
+        (Source::image(PTX).with_hip(Source::cuda_cpp("")), "one code object for gfx90a"),
+        (Source::image(&object[..100]), "cannot be used"),
+    ] {
+        let error = for_amd(&source, "gfx90a").err().expect("it is refused");
+        assert!(error.kind() == ErrorKind::Build && error.to_string().contains(words), "{error}");
+    }
+    Ok(())
 }

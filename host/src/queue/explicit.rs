@@ -14,8 +14,11 @@ impl<R: Outcome> Submit<'_, R> {
     /// [several threads](crate::Device::set_staging_limits).
     ///
     /// The driver reads an ordinary source during the call. That is put off until after the wait
-    /// list and our own callbacks, except for a copy that a callback submits. A source that any
-    /// other queued work writes should be pinned.
+    /// list and our own callbacks. A source that any other queued work writes should be pinned.
+    ///
+    /// # Errors
+    /// A callback cannot wait, so its copy with a side in ordinary memory is refused while that
+    /// has unfinished dependencies.
     ///
     /// # Safety
     /// Both sides are memory that the device can reach, and stay valid until the copy has finished.
@@ -88,13 +91,19 @@ impl Order<'_> {
             (device.stageable(transfer), device.staging().has_callbacks());
         let read_early = (has_callbacks || !self.after.is_empty())
             && !transfer.is_empty()
-            && backend.reads_early(transfer.src);
-        // A callback cannot wait, and a graph captures only what the driver is given.
+            && backend.is_ordinary(transfer.src);
+        // A graph captures only what the driver is given.
         let is_captured = || match backend.check_shared(opened.stream) {
             Err(error) if error.kind == DriverErrorKind::Unavailable => Ok(true),
             checked => checked.map(|()| false).map_err(|error| device.driver_failed(error)),
         };
-        if (direction.is_some() || read_early) && may_block().is_ok() && !is_captured()? {
+        if may_block().is_err() {
+            // The driver could wait for the stream, and that for this callback.
+            let is_ordinary = |side| !transfer.is_empty() && backend.is_ordinary(side);
+            if [transfer.dst, transfer.src].into_iter().any(is_ordinary) && !is_captured()? {
+                device.wait(opened.begun, self.deadline)?;
+            }
+        } else if (direction.is_some() || read_early) && !is_captured()? {
             if direction.is_some() || has_callbacks {
                 device.wait(opened.begun, self.deadline)?;
             } else {

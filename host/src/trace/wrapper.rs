@@ -186,7 +186,7 @@ unsafe impl Backend for Traced {
         fn shares_streams() -> bool;
         fn enter(work: &mut dyn FnMut()) -> DriverResult;
         fn staging_direction(transfer: &Transfer) -> Option<Direction>;
-        fn reads_early(source: crate::Address) -> bool;
+        fn is_ordinary(address: crate::Address) -> bool;
         fn finish_releases();
         fn abandon();
         fn reset() -> Result;

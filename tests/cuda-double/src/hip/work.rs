@@ -1,4 +1,7 @@
 //! Streams, events, memory and modules. Most of these functions are CUDA's under another name.
+//!
+//! `hipEventSynchronize` is left out so that a back end which needs it cannot open: ROCm's blocks
+//! other threads' queries of the event, and CUDA's does not.
 
 use std::ffi::{c_char, c_void};
 use std::ptr::null;
@@ -185,11 +188,6 @@ entry_points!(
     #[needs(Context)]
     fn hipEventQuery(call: &mut Call, event: u64) -> Outcome {
         streams::cuEventQuery(call, event)
-    }
-
-    #[needs(Context)]
-    fn hipEventSynchronize(call: &mut Call, event: u64) -> Outcome {
-        streams::cuEventSynchronize(call, event)
     }
 
     #[needs(Context)]

@@ -3,7 +3,7 @@
 use std::sync::mpsc::channel;
 
 use strandline::cpu::Group;
-use strandline::{Buffer, ErrorKind, MemoryKind, Range, Result, Source};
+use strandline::{Address, Buffer, ErrorKind, MemoryKind, Range, Result, Source, Transfer};
 use strandline_suite::{Rig, Target, assert_held, refused, scenarios};
 
 scenarios! {
@@ -15,6 +15,8 @@ scenarios! {
     a_callback_can_submit_while_a_module_is_due_to_be_unloaded,
     a_callback_can_submit_while_another_thread_loads,
     a_callback_that_would_wait_for_ever_is_refused,
+    #[needs(EarlyReads)]
+    a_callback_s_copy_of_ordinary_memory_cannot_wait_behind_it,
     #[needs(Cpu)]
     a_cpu_kernel_cannot_leave_a_copy_to_its_stack_queued,
     a_panic_is_reported_once_and_the_queue_goes_on,
@@ -138,6 +140,29 @@ fn a_callback_that_would_wait_for_ever_is_refused(rig: &Rig) -> Result {
     for outcome in seen.recv().unwrap() {
         refused(outcome, ErrorKind::StreamUnavailable, &["callback"]);
     }
+    Ok(())
+}
+
+fn a_callback_s_copy_of_ordinary_memory_cannot_wait_behind_it(rig: &Rig) -> Result {
+    let (queue, (sender, seen)) = (rig.in_order()?, channel());
+    let (values, same) = (Buffer::from_slice(&queue, &[7u32])?, queue.clone());
+    let device = values.address();
+    queue.callback(move || {
+        let mut words = [1u32, 2];
+        let host = Address(words.as_mut_ptr() as u64);
+        let outcomes =
+            [(host, device), (device, host), (host, host.offset(4))].map(|(to, from)| {
+                // SAFETY: each is refused.
+                unsafe { same.submit().copy_raw(&Transfer::new(to, from, 4)?) }
+            });
+        sender.send((outcomes, words)).unwrap();
+    })?;
+    queue.finish()?;
+    let (outcomes, words) = seen.recv().unwrap();
+    for outcome in outcomes {
+        refused(outcome, ErrorKind::StreamUnavailable, &["callback"]);
+    }
+    assert_eq!((words, queue.to_vec(&values)?), ([1, 2], vec![7]));
     Ok(())
 }
 

@@ -109,7 +109,9 @@ fn an_offset_needs_its_variant(rig: &Rig) -> Result {
 
 fn a_range_too_large_is_refused_at_once(rig: &Rig) -> Result {
     let queue = rig.in_order()?;
-    let limit = rig.device.info().limits.max_grid[0].to_string();
+    let limits = rig.device.info().limits;
+    // A limit on the items makes that on the groups depend on the block.
+    let limit = limits.max_axis_items.map_or(limits.max_grid[0].to_string(), |_| "limit".into());
     // The first is prime.
     for items in [(1u64 << 40) - 87, 1 << 42, i64::MAX as u64] {
         refused(idle(rig, &queue, Range::exact(items)), ErrorKind::InvalidRange, &[&limit]);
