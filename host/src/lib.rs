@@ -1,4 +1,5 @@
-//! A GPU runtime with queues, events and buffers that order themselves, on CUDA or the CPU.
+//! A GPU runtime with queues, events and buffers that order themselves, on CUDA, HIP,
+//! LLVM's liboffload or the CPU.
 //!
 //! Open a [`Device`], [load](Device::load) a [`Source`], make a [`Queue`] and some [`Buffer`]s, and
 //! [launch](Submit::launch). Every object is `Send + Sync`, and can be dropped at any time on any
