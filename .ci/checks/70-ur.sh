@@ -65,6 +65,7 @@ for release in 2025.3 2026.2; do
     passes '*threw an exception' "$alone" "$client" throw 1
     passes '' "$alone" STRANDLINE_BACKEND= CUDA_VISIBLE_DEVICES= "$client" no-platform
     passes '*"tpu" is not a back end*' "$alone" STRANDLINE_BACKEND=tpu "$client" no-platform
+    passes '*is hip, and the adapter takes cuda or cpu*' "$alone" STRANDLINE_BACKEND=hip "$client" no-platform
 done
 
 release=2026.1

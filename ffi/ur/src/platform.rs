@@ -31,8 +31,13 @@ impl Platform {
     }
 }
 
-fn open_devices() -> strandline::Result<Vec<Ref<Device>>> {
+fn open_devices() -> Result<Vec<Ref<Device>>, Box<dyn std::error::Error>> {
     let backend = BackendKind::forced()?.unwrap_or(BackendKind::Cuda);
+    if !matches!(backend, BackendKind::Cuda | BackendKind::Cpu) {
+        return Err(
+            format!("STRANDLINE_BACKEND is {backend}, and the adapter takes cuda or cpu").into()
+        );
+    }
     // A GPU that another process holds exclusively must not hide the others.
     let open = |ordinal| {
         let opened = strandline::Device::open(backend, ordinal);
