@@ -34,7 +34,7 @@ Solves Ax = b, for a made-up b, until the relative residual is within T (1e-8) o
 iterations have passed. MATRIX is a symmetric positive definite matrix in a Matrix Market file
 (.mtx, .mtx.gz or SuiteSparse's .tar.gz): real, integer or pattern, of up to 2^26 rows and 2 GiB of
 text. With none it uses Poisson's equation on a grid. On a GPU it times the solver beside the same in
-raw launches. STRANDLINE_BACKEND=cuda or cpu chooses the device.";
+raw launches. STRANDLINE_BACKEND=cuda, cpu, hip or offload chooses the device.";
 
 const POISSON_WIDTH: u32 = 128;
 

@@ -30,7 +30,7 @@ const USAGE: &str = "usage: edges [IMAGE...] [--out DIR]
 Blurs each PNG or JPEG file, finds its edges, and writes them to DIR/NAME.png. With no IMAGE it
 uses a generated picture. DIR is edges-out unless given. A second input of the same name becomes
 NAME-2.png. An input is never overwritten; any other file of a result's name is.
-STRANDLINE_BACKEND=cuda or cpu chooses the device.";
+STRANDLINE_BACKEND=cuda, cpu, hip or offload chooses the device.";
 
 /// The next file is read only while less than this is in flight, which bounds the memory in use.
 const PICTURES_IN_FLIGHT: usize = 4;

@@ -135,7 +135,7 @@ impl<'a> Record<'a> {
     /// Another library's work, which reads and writes `buffers` as in [`Submit::native`].
     ///
     /// On CUDA, `work` runs once, now, and what it queues on [`Native::stream`] is captured. It must
-    /// not wait for that stream, and meanwhile no thread may wait for the whole context. On the CPU
+    /// not wait for that stream, and meanwhile no thread may wait for the whole context. Elsewhere
     /// it runs in each replay as a [callback](Submit::callback), and the queue's next wait reports
     /// its error. Either way it is kept, with all that it owns, until no replay can need it.
     pub fn native(

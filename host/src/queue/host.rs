@@ -101,7 +101,7 @@ impl<R: Outcome> Submit<'_, R> {
     ///
     /// Memory that it frees by address stays valid for the work that it has queued by then.
     ///
-    /// The CPU has no streams to share, so there the call first waits for the command's
+    /// Only CUDA shares its streams, so elsewhere the call first waits for the command's
     /// dependencies, and `work` does its work directly.
     pub fn native(self, buffers: impl Args, work: impl FnOnce(&Native) -> Result) -> Result<R> {
         let buffers = buffers.as_args();
