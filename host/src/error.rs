@@ -1,6 +1,7 @@
 //! The one error type of this crate.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use strandline_core::driver::{DriverError, DriverErrorKind};
@@ -168,7 +169,7 @@ pub(crate) fn insist<E>(mut wait: impl FnMut() -> Result<(), E>) -> Result<(), E
 
 /// Drops what holds a user's values on a thread of ours, which their panic must not end.
 pub(crate) fn drop_caught<T>(value: T) {
-    let dropped = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(value)));
+    let dropped = catch_unwind(AssertUnwindSafe(|| drop(value)));
     drop(dropped.map_err(panic_text));
 }
 
@@ -178,8 +179,9 @@ pub(crate) fn panic_text(panic: Box<dyn std::any::Any + Send>) -> String {
         return (*text).into();
     }
     panic.downcast::<String>().map(|text| *text).unwrap_or_else(|other| {
-        // A value of an unknown type might panic again when dropped.
-        std::mem::forget(other);
+        // A value of an unknown type may panic when it is dropped, with another such value.
+        let dropped = |value| catch_unwind(AssertUnwindSafe(|| drop(value))).err();
+        std::mem::forget(dropped(other).and_then(dropped).and_then(dropped));
         "(no message)".into()
     })
 }

@@ -1,5 +1,6 @@
 //! Events' status, times and callbacks.
 
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
@@ -178,8 +179,10 @@ fn a_panic_becomes_an_error() {
 
 #[test]
 fn static_destructors_may_wait_after_the_driver_has_gone() {
-    // A driver that has gone frees nothing, so the rig must not look for leaks.
-    let rig = std::mem::ManuallyDrop::new(Rig::cuda());
+    // A driver that has gone frees nothing, so the rig must not look for leaks. Nor must a sanitizer.
+    static KEPT: AtomicPtr<Rig> = AtomicPtr::new(std::ptr::null_mut());
+    let rig = Box::leak(Box::new(Rig::cuda()));
+    KEPT.store(rig, Relaxed);
     let event = marker(rig.queue);
     crate::exit::finish(&rig.context.get().unwrap().devices).unwrap();
     rig.double.as_ref().unwrap().deinitialise();

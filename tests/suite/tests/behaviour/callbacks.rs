@@ -1,6 +1,6 @@
 //! Host callbacks.
 
-use std::sync::mpsc::channel;
+use std::sync::mpsc::{TryRecvError, channel};
 
 use strandline::cpu::Group;
 use strandline::{Address, Buffer, ErrorKind, MemoryKind, Range, Result, Source, Transfer};
@@ -193,7 +193,9 @@ fn a_panic_is_reported_once_and_the_queue_goes_on(rig: &Rig) -> Result {
     other.finish()?;
     refused(queue.finish(), ErrorKind::CallbackPanicked, &["out of cheese"]);
     queue.finish()?;
-    let event = queue.with_event().callback(|| std::panic::panic_any(7))?;
+    let (payload, seen) = channel::<()>();
+    let event = queue.with_event().callback(|| std::panic::panic_any(payload))?;
     refused(event.wait(), ErrorKind::CallbackPanicked, &[]);
+    assert_eq!(seen.try_recv(), Err(TryRecvError::Disconnected), "the panic's value has leaked");
     queue.finish()
 }
