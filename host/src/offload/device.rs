@@ -16,7 +16,7 @@ use crate::vendor::host_call::{self, HostCalls};
 use crate::vendor::{log_failure, poll};
 use crate::{DeviceInfo, Hardware, MemoryInfo, Result, Source};
 
-/// How long a finish polls without a sleep, which would add to a short wait. The drivers' own spin.
+/// How long a finish polls before it sleeps, since a sleep would add much to a short wait.
 const AWAKE: Duration = Duration::from_millis(1);
 
 /// The Offload back end. It must never be public: its safe methods trust raw handles and addresses.
