@@ -110,13 +110,21 @@ fn an_offset_needs_its_variant(rig: &Rig) -> Result {
 fn a_range_too_large_is_refused_at_once(rig: &Rig) -> Result {
     let queue = rig.in_order()?;
     let limits = rig.device.info().limits;
-    // A limit on the items makes that on the groups depend on the block.
-    let limit = limits.max_axis_items.map_or(limits.max_grid[0].to_string(), |_| "limit".into());
+    let too_large = |range| {
+        let outcome = idle(rig, &queue, range);
+        let cause = outcome.as_ref().err().and_then(|error| error.launch_error());
+        let Some(strandline::LaunchError::GridTooLarge { block_items, .. }) = cause else {
+            panic!("{outcome:?}");
+        };
+        // A limit on the items makes that on the groups depend on the block.
+        let fitting = limits.max_axis_items.map_or(u32::MAX, |most| most.get() / block_items);
+        refused(outcome, ErrorKind::InvalidRange, &[&limits.max_grid[0].min(fitting).to_string()]);
+    };
     // The first is prime.
     for items in [(1u64 << 40) - 87, 1 << 42, i64::MAX as u64] {
-        refused(idle(rig, &queue, Range::exact(items)), ErrorKind::InvalidRange, &[&limit]);
+        too_large(Range::exact(items));
     }
-    refused(idle(rig, &queue, Range::padded(1u64 << 42)), ErrorKind::InvalidRange, &[&limit]);
+    too_large(Range::padded(1u64 << 42));
     refused(idle(rig, &queue, Range::exact(-3)), ErrorKind::InvalidRange, &["-3"]);
     assert!(Range::from_slices(&[1, 1, 1, 1], None, None).is_err());
     // One that fits is planned, and the CPU would take long over it.
