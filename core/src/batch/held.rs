@@ -157,6 +157,17 @@ impl Held {
         self.push(slot, Key::MARK)
     }
 
+    /// Takes `mark` out, unless it is the first step, and tells whether it did.
+    #[inline]
+    pub(super) fn remove_mark(&mut self, mark: &Mark) -> bool {
+        let is_it = |slot: &Slot| matches!(slot.step, Step::Record(it) if it.marker == mark.marker);
+        let found = self.slots.iter().rposition(|slot| slot.seq == mark.seq && is_it(slot));
+        let Some(at) = found.filter(|&at| at > 0) else { return false };
+        remove_range(&mut self.slots, at, 1);
+        remove_range(&mut self.keys, at, 1);
+        true
+    }
+
     #[inline]
     fn push(&mut self, slot: Slot, key: Key) -> bool {
         self.slots.push(slot).is_ok() && self.keys.push(key).is_ok()
@@ -175,9 +186,9 @@ impl Held {
     /// Forgets the first `count` steps.
     pub(super) fn remove(&mut self, count: usize) {
         let arg_bytes = self.slots.get(count).map_or(self.args.len(), |slot| slot.args_start);
-        remove_front(&mut self.slots, count);
-        remove_front(&mut self.keys, count);
-        remove_front(&mut self.args, arg_bytes);
+        remove_range(&mut self.slots, 0, count);
+        remove_range(&mut self.keys, 0, count);
+        remove_range(&mut self.args, 0, arg_bytes);
         for slot in &mut self.slots {
             slot.args_start = slot.args_start.saturating_sub(arg_bytes);
             slot.args_end = slot.args_end.saturating_sub(arg_bytes);
@@ -186,10 +197,16 @@ impl Held {
     }
 }
 
-fn remove_front<T: Copy, const N: usize>(list: &mut heapless::Vec<T, N>, count: usize) {
+#[inline]
+fn remove_range<T: Copy, const N: usize>(
+    list: &mut heapless::Vec<T, N>,
+    first: usize,
+    count: usize,
+) {
     let cells = core::cell::Cell::from_mut(list.as_mut_slice()).as_slice_of_cells();
+    let cells = cells.get(first..).unwrap_or_default();
     let kept = cells.get(count..).unwrap_or_default();
     cells.iter().zip(kept).for_each(|(to, from)| to.set(from.get()));
-    let kept = kept.len();
+    let kept = first.saturating_add(kept.len());
     list.truncate(kept);
 }

@@ -1,10 +1,11 @@
 //! One stream's batching: the decisions, carried out against a driver.
 //!
-//! The driver gets every launch and marker once and in order. The two exceptions are a launch that
-//! it refuses, which is dropped and reported, and a loose marker, which may fall behind launches.
+//! The driver gets every launch and marker once and in order. The exceptions are a launch that it
+//! refuses, which is dropped and reported, a loose marker, which may fall behind launches, and a
+//! marker that is withdrawn.
 
 use super::cache::{Cache, Fit, Use};
-use super::held::{HELD_ARG_BYTES, Held};
+use super::held::{CHAIN_LAUNCHES, HELD_ARG_BYTES, Held};
 use super::key::launches_in;
 use super::pace::Pace;
 use super::{Chains, Overlap, RawChain, Sent, Step, Submission, Tuning};
@@ -68,6 +69,8 @@ pub struct Lane {
     loose: Option<(usize, Mark)>,
     /// The first exact marker of each of the last two batches, if they were full.
     recent: [Option<Seq>; 2],
+    /// The newest launch that has filled a batch.
+    fills: Option<Seq>,
     /// The reasons to hold nothing.
     bars: u32,
     /// The callers that wait for room on the stream.
@@ -90,6 +93,7 @@ impl Lane {
             pace: Pace::START,
             loose: None,
             recent: [None; 2],
+            fills: None,
             bars: 0,
             stalls: 0,
             lost: None,
@@ -156,8 +160,11 @@ impl Lane {
             || self.pace.holds(now_ns(), offer.began_ns, self.is_empty(), &self.tuning))
             && self.bars == 0
             && launch.args.len() <= HELD_ARG_BYTES;
-        let has_room = !adaptive || offer.in_run || held < self.pace.limit(held);
-        let is_in = hold && has_room && self.held.push_launch(launch, offer.seq, offer.overlap);
+        let limit = if adaptive && !offer.in_run { self.pace.limit(held) } else { CHAIN_LAUNCHES };
+        let is_in = hold && held < limit && self.held.push_launch(launch, offer.seq, offer.overlap);
+        if held + 1 == limit.min(CHAIN_LAUNCHES) {
+            self.fills = Some(offer.seq);
+        }
         if is_in && !self.is_passing {
             return Ok(());
         }
@@ -200,6 +207,16 @@ impl Lane {
             self.send(outlet)?;
         }
         if is_in && !self.is_passing { Ok(()) } else { outlet.driver.record(mark) }
+    }
+
+    /// Keeps `mark` from the driver, if it is still held, and tells whether it did. That behind the last
+    /// launch of a full batch stays: the stream needs some, and there it spoils no chain's fit.
+    #[inline]
+    pub fn withdraw(&mut self, mark: &Mark) -> bool {
+        // What is only learnt from loses it too, as it will once there is a chain.
+        let is_out =
+            self.fills != Some(mark.seq) && self.loose.is_none() && self.held.remove_mark(mark);
+        is_out && !self.is_passing
     }
 
     /// As [`Driver::offer_loose`](crate::driver::Driver::offer_loose). In the midst of a

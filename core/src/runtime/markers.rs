@@ -3,7 +3,7 @@
 use super::{Runtime, Storage};
 use crate::driver::{Driver, DriverErrorKind, Loose, Mark, MarkerSpec};
 use crate::table::NONE;
-use crate::{Error, Point, StreamId, TableKind};
+use crate::{Error, Point, Seq, StreamId, TableKind};
 
 /// A stream is polled for markers to recycle once it has this many, so that one poll pays for many.
 const RECYCLE_MARKERS: u32 = 32;
@@ -44,6 +44,20 @@ impl<S: Storage> Runtime<S> {
     pub fn release_timing(&mut self, timing: Timing) {
         self.timeline.let_go(timing.start);
         self.timeline.let_go(timing.end);
+    }
+
+    /// Does without the marker of the event at `point`, for which nobody will wait, if `withdraw` keeps
+    /// that from the driver. It is not asked for one that is in use, or that keeps the timeline moving.
+    /// The point stays right, but a wait for it may then cover later work too.
+    pub fn forgo_event(&mut self, point: Point, withdraw: impl FnOnce(&Mark) -> bool) {
+        let Some(marker) = self.timeline.covering(point) else { return };
+        let is_recent = |before: Seq| point.seq.0.saturating_sub(before.0) <= self.pace_mask;
+        if let Some(mark) = self.timeline.mark(marker).filter(|mark| mark.seq == point.seq)
+            && self.timeline.marked_before(marker).is_some_and(is_recent)
+            && withdraw(&mark)
+        {
+            self.timeline.unlist(marker);
+        }
     }
 
     /// Takes a marker for `index`: a spare one, a recycled one or a new one.
@@ -221,8 +235,8 @@ impl<S: Storage> Runtime<S> {
 mod tests {
     use super::super::{Command, Fixed, Observe};
     use super::*;
+    use crate::QueueFlags;
     use crate::driver::tests::Bare;
-    use crate::{QueueFlags, Seq};
 
     #[test]
     fn a_stream_is_marked_before_a_32_bit_counter_could_fall_too_far_behind() {

@@ -117,6 +117,33 @@ impl<S: Table<StreamSlot>, M: Table<MarkerSlot>> Timeline<S, M> {
         Some(())
     }
 
+    /// The number of the command that the marker before listed `id` follows, or else of the newest
+    /// that has finished. `None` if `id` is held.
+    pub(super) fn marked_before(&self, id: u32) -> Option<Seq> {
+        let marker = slot(&self.markers, id).filter(|marker| marker.holds == 0)?;
+        let done = self.streams.get(marker.stream)?.done;
+        Some(slot(&self.markers, marker.older).map_or(done, |older| older.seq))
+    }
+
+    /// Makes a listed marker spare, as if it had never been recorded. Nobody holds it.
+    pub(super) fn unlist(&mut self, id: u32) -> Option<()> {
+        let marked = self.marked_before(id)?;
+        let MarkerSlot { stream, older, newer, .. } = *slot(&self.markers, id)?;
+        let stream = self.streams.get_mut(stream)?;
+        stream.markers = stream.markers.saturating_sub(1);
+        match slot_mut(&mut self.markers, older) {
+            Some(marker) => marker.newer = newer,
+            None => stream.oldest_marker = newer,
+        }
+        match slot_mut(&mut self.markers, newer) {
+            Some(marker) => marker.older = older,
+            None => (stream.newest_marker, stream.marked) = (older, marked),
+        }
+        slot_mut(&mut self.markers, id)?.listed = false;
+        self.put_back(id);
+        Some(())
+    }
+
     /// A listed or held marker's recording.
     pub(super) fn mark(&self, id: u32) -> Option<Mark> {
         let marker = slot(&self.markers, id)?;

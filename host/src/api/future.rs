@@ -131,6 +131,7 @@ impl IntoFuture for Event {
     type IntoFuture = EventFuture;
 
     fn into_future(self) -> EventFuture {
+        self.share_marker();
         EventFuture { event: self, waker: Arc::default(), reports: true, began: None }
     }
 }

@@ -13,7 +13,7 @@ use strandline_core::{Point, Reach, StreamId};
 use super::Batched;
 use super::timer::{Alarm, NEVER, Timer};
 use crate::Error;
-use crate::backend::{Backend, DriverResult, RawStream};
+use crate::backend::{Backend, DriverResult, Mark, RawStream};
 use crate::base::locks::{Mutex, rank};
 use crate::engine::device::{LateErrors, Progress};
 
@@ -114,6 +114,14 @@ impl Lanes {
         let mut entries = self.entries.lock();
         let at = find(&entries, stream).ok()?;
         Some(self.run(&mut entries, at, work))
+    }
+
+    /// That leaves a lane's summary as it was.
+    #[inline]
+    pub(super) fn withdraw(&self, mark: &Mark) -> bool {
+        self.entries.try_lock().is_some_and(|mut entries| {
+            find(&entries, mark.stream).is_ok_and(|at| entries[at].lane.withdraw(mark))
+        })
     }
 
     /// Runs `work` on the lane of `stream`, which is made if need be.

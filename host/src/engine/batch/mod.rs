@@ -87,6 +87,12 @@ impl Layer {
         })
     }
 
+    /// [`Lane::withdraw`], unless the lane is in use.
+    #[inline]
+    pub(crate) fn withdraw(&self, mark: &Mark) -> bool {
+        self.0.withdraw(mark)
+    }
+
     /// Holds nothing on a stream of `queue` until the result is dropped, since other code has it.
     pub(crate) fn pause(
         &self,

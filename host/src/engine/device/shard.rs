@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Instant;
 
-use strandline_core::batch::{Branches, Runs};
+use strandline_core::batch::{Branches, CHAIN_LAUNCHES, Runs};
 use strandline_core::runtime::{Open, Runtime, Timing, Wait};
 use strandline_core::{Error as CoreError, Point, Seq, StreamId};
 
@@ -209,6 +209,16 @@ impl Shard {
                 self.returns.lock().push(hold);
                 self.post();
             }
+        }
+    }
+
+    /// Does without the marker of an event that has gone, if a lane still holds that. It waits for no lock.
+    pub(crate) fn forgo_event(&self, point: Point) {
+        let later = self.progress.head(point.stream).0.saturating_sub(point.seq.0);
+        if later < CHAIN_LAUNCHES as u64
+            && let Some(mut state) = self.state.try_lock()
+        {
+            state.runtime.forgo_event(self.translate(point), |mark| self.layer.withdraw(mark));
         }
     }
 

@@ -3,6 +3,7 @@
 mod list;
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use strandline_core::Point;
@@ -18,7 +19,8 @@ use crate::{Deadline, Device, Error, ErrorKind, Queue, QueueFlags, Result};
 /// The end of one command. Waiting for it never waits for work that was submitted later.
 ///
 /// An event keeps its queue alive. It allocates nothing, and holds no driver object unless it is
-/// profiled, so a program can keep millions.
+/// profiled, so a program can keep millions. One that is dropped while its launch is held for a
+/// batch costs the driver nothing.
 ///
 /// ```
 /// use std::time::Duration;
@@ -32,10 +34,28 @@ use crate::{Deadline, Device, Error, ErrorKind, Queue, QueueFlags, Result};
 /// println!("the fill took {:?}", filled.times()?.duration());
 /// # Ok::<(), strandline::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct Event {
     queue: Queue,
     source: Source,
+    /// Whether its marker is for it alone, and may go when it does.
+    owns_marker: AtomicBool,
+}
+
+impl Clone for Event {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.share_marker();
+        Self { queue: self.queue.clone(), source: self.source.clone(), owns_marker: false.into() }
+    }
+}
+
+impl Drop for Event {
+    #[inline]
+    fn drop(&mut self) {
+        if *self.owns_marker.get_mut() {
+            self.queue.raw().shard.forgo_event(self.point());
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -101,11 +121,20 @@ impl Times {
 impl Event {
     #[inline]
     pub(crate) fn new(queue: &Queue, issued: Issued) -> Self {
-        Self { source: Source::Issued(issued), queue: queue.clone() }
+        let owns_marker = issued.probe.is_some_and(|probe| probe.is_optional).into();
+        Self { source: Source::Issued(issued), queue: queue.clone(), owns_marker }
     }
 
     pub(crate) fn promised(queue: &Queue, promise: Arc<OnceLock<Result<Issued>>>) -> Self {
-        Self { source: Source::Promised(promise), queue: queue.clone() }
+        Self { source: Source::Promised(promise), queue: queue.clone(), owns_marker: false.into() }
+    }
+
+    /// For before its probe is copied to anything that may outlive it.
+    #[inline]
+    pub(crate) fn share_marker(&self) {
+        if self.owns_marker.load(Relaxed) {
+            self.owns_marker.store(false, Relaxed);
+        }
     }
 
     #[inline]

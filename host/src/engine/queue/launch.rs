@@ -158,7 +158,11 @@ fn offer(
     }
     let issued = layer.offer(batched, (stream, own.stream), launch, offer);
     let issued = issued.inspect_err(|&error| order.device.blame(name, error));
-    let ticket = turn.end(open, issued, Work::Kernel)?;
+    let mut ticket = turn.end(open, issued, Work::Kernel)?;
+    if let Some(probe) = &mut ticket.probe {
+        // A write or a copy has a marker for its buffer's sake too.
+        probe.is_optional = matches!(origin, Origin::User(_)) && order.observe == Observe::Event;
+    }
     match company {
         Company::None => {}
         Company::Run => {

@@ -118,6 +118,40 @@ fn a_long_loop_keeps_to_one_chain_however_often_the_stream_is_full() -> Result {
 }
 
 #[test]
+fn an_event_that_is_dropped_while_it_is_held_is_never_recorded() -> Result {
+    over_double(|double, device| {
+        let rig = batched(double, device)?;
+        let launch = |value: u32| {
+            let args = (0u8, Pointer(crate::Address::NULL), value);
+            // SAFETY: these are the kernel's parameters, and it touches no memory.
+            unsafe { rig.queue.with_event().launch(&rig.kernel, Range::exact(1), args) }
+        };
+        let records =
+            || ["cuEventRecord", "cuGraphExecEventRecordNodeSetEvent"].map(|it| double.calls(it));
+        rig.run([0])?;
+        (0..64 * 40).try_for_each(|value| launch(value).map(drop))?;
+        assert!(rig.run([])?.into_iter().eq(0..64 * 40));
+        assert_eq!(records().iter().sum::<u64>(), 40, "one for each batch");
+
+        // A clone keeps the marker, and with it the event is exact.
+        let (open, wait) = gate();
+        let wait = std::sync::Mutex::new(Some(wait));
+        double.kernel("store", move |launch| {
+            wait.lock()
+                .unwrap()
+                .take_if(|_| launch.arg::<u32>(2) == 2)
+                .map_or(Ok(()), |wait| Ok(wait()))
+        });
+        let kept = launch(1)?.clone();
+        let last = launch(2)?;
+        kept.wait_by(PATIENCE)?;
+        assert!(!last.is_done()?);
+        drop(open);
+        last.wait()
+    })
+}
+
+#[test]
 fn whichever_graph_call_is_refused_every_launch_runs_once() -> Result {
     let calls = [
         ("cuGraphCreate", 0),

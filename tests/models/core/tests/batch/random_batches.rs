@@ -52,6 +52,7 @@ fn random_programs_mean_the_same_however_they_are_batched() {
         "chain sent",
         "held launch refused",
         "held while waiting for room",
+        "marker withdrawn",
     ];
     assert_eq!(taken.take(), rare.into());
 }

@@ -176,7 +176,9 @@ impl Model {
         let (launches, rounds) = pick(input, &[(2, 1), (9, 4), (70, 2), (300, 1), (24, 20)]);
         let (period, event_period) = (1 + below(input, 9), pick(input, &[0, 0, 1, 3, 100]));
         let pad_bytes = pick(input, &[0, 0, 0, 0, 0, 700, HELD_ARG_BYTES]);
-        let gap_ns = pick(input, &[300, 300, 300, 15_000]);
+        // How many commands later an event is dropped, if it is.
+        let (gap_ns, lag) =
+            pick(input, &[(300, None), (300, Some(0)), (300, Some(1)), (15_000, Some(3))]);
         for round in 0..rounds {
             if self.is_full() {
                 break;
@@ -190,12 +192,23 @@ impl Model {
                 let observe = if observed { Observe::Event } else { Observe::No };
                 let launch = (turn % GATED, 1 + index as u32 % 7, pad_bytes);
                 self.submit(queue, Some(launch), None, observe);
+                if let Some(dropped) = lag.and_then(|lag| self.points.len().checked_sub(1 + lag)) {
+                    self.forgo_event(dropped);
+                }
                 self.layer.pass(gap_ns);
             }
             if rounds > 1 {
                 let _ = self.runtime.flush(&self.layer, self.queues[queue].id);
             }
         }
+    }
+
+    fn forgo_event(&mut self, command: usize) {
+        self.runtime.forgo_event(self.points[command], |mark| {
+            let is_out = self.layer.with_lane(mark.stream, |lane, _| lane.withdraw(mark));
+            self.branches.extend(is_out.and_then(|it| it.then_some("marker withdrawn")));
+            is_out == Some(true)
+        });
     }
 
     /// Rounds of launches, of which each follows one a few places back, and perhaps a second.
