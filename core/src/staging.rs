@@ -21,6 +21,7 @@ use core::fmt;
 
 use crate::Address;
 use crate::driver::Transfer;
+use crate::pool::IDLE_NS;
 
 /// A smaller copy is left to the driver: waking threads would cost more than they save.
 pub const MIN_COPY_BYTES: u64 = 4 << 20;
@@ -38,6 +39,9 @@ const MIN_THREADS: u32 = 2;
 
 /// The least that is worth waking one more thread for.
 const MIN_THREAD_BYTES: u64 = 2 << 20;
+
+/// Pinning a byte takes about as long as staging saves on so many.
+const PAYBACK_BYTES: u64 = 4;
 
 /// On PCIe 5, more threads or memory than this gained nothing.
 const DEFAULT_THREADS: u32 = 8;
@@ -170,6 +174,25 @@ impl Plan {
     }
 }
 
+/// The large copies of one device since it last had none for [`IDLE_NS`], by when its pinned memory has
+/// gone back.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand {
+    bytes: u64,
+    newest_ns: u64,
+}
+
+impl Demand {
+    /// Counts a copy, and tells whether staging will have paid for its pinned memory and threads. Until
+    /// then the driver is faster. `now_ns` is from a clock that never goes back.
+    pub fn pays(&mut self, plan: &Plan, now_ns: u64) -> bool {
+        let is_recent = now_ns.saturating_sub(self.newest_ns) < IDLE_NS;
+        let before_bytes = if is_recent { self.bytes } else { 0 };
+        *self = Self { bytes: before_bytes.saturating_add(plan.whole.bytes()), newest_ns: now_ns };
+        self.bytes / PAYBACK_BYTES >= plan.memory_bytes()
+    }
+}
+
 /// The two copies that take `piece` through `slot`: into it, and out of it.
 pub fn legs(piece: &Transfer, slot: Address) -> [Transfer; 2] {
     let (mut first, mut second) = (*piece, *piece);
@@ -210,6 +233,18 @@ mod tests {
             let limits = Limits::new(threads, memory_bytes).unwrap();
             assert_eq!(plan(256 * MIB, limits, 0), None);
         }
+    }
+
+    #[test]
+    fn staging_pays_once_recent_copies_come_to_four_times_its_memory() {
+        let mut demand = Demand::default();
+        let mut pays = |(bytes, now_ns)| {
+            demand.pays(&plan(bytes * MIB, Limits::for_cores(8), 0).unwrap(), now_ns)
+        };
+        let often = [0, 1, 2, 3, 4].map(|turn| (8, turn * (IDLE_NS - 1)));
+        assert_eq!(often.map(&mut pays), [false, false, false, true, true]);
+        let seldom = [(8, 5), (127, 6), (128, 7)].map(|(bytes, turn)| (bytes, turn * IDLE_NS));
+        assert_eq!(seldom.map(&mut pays), [false, false, true]);
     }
 
     #[test]

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Condvar;
 use smallvec::SmallVec;
 use strandline_core::driver::Priority;
-use strandline_core::staging::{Direction, Limits, MIN_COPY_BYTES, Plan, TooManyThreads};
+use strandline_core::staging::{Demand, Direction, Limits, MIN_COPY_BYTES, Plan, TooManyThreads};
 
 pub(crate) use bounce::Bounced;
 pub(crate) use memory::{host_address, host_vec};
@@ -37,11 +37,13 @@ pub(crate) struct Staging {
     lanes: Mutex<Lanes, { rank::STAGING }>,
     returned: Condvar,
     callbacks: Shared<()>,
+    epoch: Instant,
 }
 
 impl Default for Staging {
     fn default() -> Self {
-        Self { lanes: Mutex::default(), returned: Condvar::new(), callbacks: Shared::new(()) }
+        let (lanes, returned) = Default::default();
+        Self { lanes, returned, callbacks: Shared::new(()), epoch: Instant::now() }
     }
 }
 
@@ -64,6 +66,7 @@ struct Lanes {
     limits: Option<Limits>,
     idle: Vec<RawQueue>,
     busy: u32,
+    demand: Demand,
 }
 
 impl Lanes {
@@ -167,12 +170,14 @@ impl Device {
         all.shed(self);
     }
 
-    /// Which way `transfer` goes, if it could be staged. A small one costs one comparison.
+    /// Which way `transfer` goes, if it is worth staging. A small one costs one comparison.
     #[inline]
     pub(crate) fn stageable(&self, transfer: &Transfer) -> Option<Direction> {
-        let wanted =
-            transfer.bytes() >= MIN_COPY_BYTES && self.staging_limits().usable_threads() > 0;
-        wanted.then(|| self.backend().staging_direction(transfer)).flatten()
+        (transfer.bytes() >= MIN_COPY_BYTES).then_some(())?;
+        let plan = Plan::new(transfer, self.staging_limits(), 0)?;
+        let direction = self.backend().staging_direction(transfer)?;
+        let now_ns = self.staging().epoch.elapsed().as_nanos() as u64;
+        self.staging().lanes.lock().demand.pays(&plan, now_ns).then_some(direction)
     }
 
     /// Does the whole of a [stageable](Self::stageable) copy, or none of it and returns `false`.
