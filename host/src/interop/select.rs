@@ -18,6 +18,9 @@ const VARIABLE: &str = "STRANDLINE_BACKEND";
 /// driver that is shutting down.
 static OPEN: Mutex<Vec<(BackendKind, usize, Device)>> = Mutex::new(Vec::new());
 
+/// The streams for which a CUDA device makes room: enough for the widest queue, and many narrow ones.
+const PREPARED_STREAMS: usize = 256;
+
 /// Fails if a variable that every device heeds cannot be honoured.
 pub(super) fn check_settings() -> Result {
     crate::engine::batch::check().and_then(|()| trace::check())
@@ -140,6 +143,14 @@ impl Device {
     /// A device by its number. Every call gives the same one, so its buffers and events can be
     /// used together anywhere in the process.
     pub fn open(backend: BackendKind, ordinal: usize) -> Result<Self> {
+        Self::open_shared(backend, ordinal, PREPARED_STREAMS)
+    }
+
+    pub(super) fn open_shared(
+        backend: BackendKind,
+        ordinal: usize,
+        streams: usize,
+    ) -> Result<Self> {
         static OPENING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
         let find = |open: &[_]| shared(open, backend, ordinal);
         if let Some(device) = find(&OPEN.lock()) {
@@ -148,7 +159,7 @@ impl Device {
         // Opening a GPU waits for callbacks, so a callback must not wait for its turn.
         let _turn = crate::base::role::may_block().is_ok().then(|| OPENING.lock());
         let known = find(&OPEN.lock());
-        let device = known.map_or_else(|| Self::open_private(backend, ordinal), Ok)?;
+        let device = known.map_or_else(|| Self::open_new(backend, ordinal, streams), Ok)?;
         let mut open = OPEN.lock();
         if let Some(first) = find(&open) {
             return Ok(first);
@@ -161,6 +172,10 @@ impl Device {
     /// A new device object on the same hardware, which shares no queue, buffer or CPU fault with
     /// any other, and closes when its last object goes. Tests that run in parallel want this.
     pub fn open_private(backend: BackendKind, ordinal: usize) -> Result<Self> {
+        Self::open_new(backend, ordinal, PREPARED_STREAMS)
+    }
+
+    fn open_new(backend: BackendKind, ordinal: usize, streams: usize) -> Result<Self> {
         check_settings()?;
         let count = backend.device_count()?;
         if ordinal >= count {
@@ -168,7 +183,7 @@ impl Device {
             return Err(Error::new(ErrorKind::NotAvailable, message));
         }
         let open = || match backend {
-            BackendKind::Cuda => cuda::open(ordinal).map(Self::from_backend),
+            BackendKind::Cuda => cuda::open(ordinal, streams).map(Self::from_backend),
             #[cfg(feature = "hip")]
             BackendKind::Hip => hip::open(ordinal).map(Self::from_backend),
             #[cfg(not(feature = "hip"))]

@@ -9,7 +9,7 @@ mod queries;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use strandline::{BackendKind, DeviceInfo, Hardware};
+use strandline::{DeviceInfo, Hardware};
 
 use crate::memory::pool;
 use crate::prelude::*;
@@ -47,7 +47,8 @@ impl Device {
 
     #[cold]
     fn open(&self) -> strandline::Result<&strandline::Device> {
-        let host = strandline::Device::open(BackendKind::Cuda, self.info.ordinal)?;
+        // Programs size their work by the free memory, and few have more streams than the driver expects.
+        let host = strandline::cuda::open(self.info.ordinal, 0)?;
         crate::exit::finish_before_the_driver_goes();
         Ok(self.keep(host))
     }

@@ -48,9 +48,7 @@ pub(crate) fn device_count() -> Result<usize> {
     Api::system()?.device_count()
 }
 
-/// Opens CUDA device `ordinal`.
-pub(crate) fn open(ordinal: usize) -> Result<Cuda> {
-    /// Enough for the widest queue, and many narrow ones.
-    const PREPARED_STREAMS: usize = 256;
-    Cuda::open(Api::system()?, ordinal, PREPARED_STREAMS)
+/// Opens CUDA device `ordinal`, with room for up to so many `streams`.
+pub(crate) fn open(ordinal: usize, streams: usize) -> Result<Cuda> {
+    Cuda::open(Api::system()?, ordinal, streams)
 }

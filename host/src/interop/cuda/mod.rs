@@ -41,6 +41,16 @@ pub(crate) fn cuda_of(device: &Device) -> Result<&Cuda> {
     cuda.ok_or_else(|| Error::new(ErrorKind::Unsupported, format!("{device} is not a CUDA device")))
 }
 
+/// [`Device::open`] for GPU `ordinal`. If that opens it, it makes room for at most so many `streams`, in
+/// place of 256. Each takes about 0.5 MiB of the GPU, and 0.1 ms. The driver has room for about 35 anyway,
+/// and waits for all running kernels whenever it needs more.
+///
+/// # Errors
+/// As for [`Device::open`].
+pub fn open(ordinal: usize, streams: usize) -> Result<Device> {
+    Device::open_shared(crate::BackendKind::Cuda, ordinal, streams)
+}
+
 /// What [`Device::info`] and [`Device::hardware`] would give for GPU `ordinal`. It does not open the GPU,
 /// so it takes none of its memory.
 ///
