@@ -53,7 +53,7 @@ fn connect(remote: &Remote<Board>) -> Result<(), Fault> {
 
 pub struct Client {
     pub remote: Remote<Board>,
-    pub runtime: Runtime<Fixed<4, 16, 64>>,
+    pub runtime: Runtime<Fixed<20, 16, 256>>,
     /// In order, of high priority, and out of order.
     pub queues: [QueueId; 3],
     pub device: Address,

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod client;
+mod gpu;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -54,7 +55,8 @@ impl Rig {
 
     /// A window with no server yet.
     fn idle() -> Self {
-        let folder = TempDir::new().unwrap();
+        // A GPU's driver can page-lock a file that is in memory.
+        let folder = TempDir::new_in("/dev/shm").unwrap();
         let mut how = File::options();
         let file = how.read(true).write(true).create_new(true).open(folder.path().join("window"));
         let file = file.unwrap();
