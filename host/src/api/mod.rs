@@ -10,6 +10,7 @@ mod limits;
 pub mod memory;
 mod pool;
 mod submit;
+pub mod texture;
 
 pub(crate) mod exports {
     pub use super::buffer::{Alias, Buffer, Slice, SliceMut, Unchanged, View, ViewMut};
@@ -22,4 +23,5 @@ pub(crate) mod exports {
     pub use super::memory;
     pub use super::pool::{Placement, Pool, SharedPool};
     pub use super::submit::{Download, Native, Outcome, Rows, Submit};
+    pub use super::texture;
 }

@@ -9,6 +9,7 @@ mod event;
 pub(crate) mod pool;
 pub(crate) mod queue;
 pub(crate) mod staging;
+pub(crate) mod texture;
 
 pub(crate) use event::Issued;
 

@@ -13,6 +13,7 @@ pub use strandline_core::staging::Direction;
 pub use super::abilities::{Hints, Limits, NativePool, NativePools, Peers, Pinning, VirtualMemory};
 pub use super::launches::{AsLaunches, CapturedLaunches};
 pub use super::source::Code;
+pub use super::texture::{TexelCopy, TexelMemory, TextureView, Textures};
 use crate::{
     Address, AllocationInfo, DeviceInfo, Error, ErrorKind, Hardware, KernelAttribute, MemoryInfo,
     Result, Source,
@@ -118,6 +119,11 @@ pub unsafe trait Backend: Timestamps + Any + Send + Sync {
 
     /// Its limits on kernels' stack, heap and output, if it has any.
     fn limits(&self) -> Option<&dyn Limits> {
+        None
+    }
+
+    /// Its textures, if it has any.
+    fn textures(&self) -> Option<&dyn Textures> {
         None
     }
 

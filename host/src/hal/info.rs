@@ -72,6 +72,8 @@ pub struct Hardware {
     pub cluster_launch: bool,
     /// Whether addresses can be reserved and mapped in separate steps.
     pub virtual_memory: bool,
+    /// The limits of its [textures](crate::texture), if it has any.
+    pub textures: Option<super::texture::Limits>,
 }
 
 /// A live allocation, as [`PoolRef::find`](crate::PoolRef::find) and [`Device::find`](crate::Device::find) report it.

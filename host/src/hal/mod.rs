@@ -6,6 +6,7 @@ mod info;
 mod launches;
 mod pool_options;
 mod source;
+pub(crate) mod texture;
 
 pub use abilities::{Advice, Location, PeerSupport, Protection};
 pub(crate) use info::{USAGES, Usage};

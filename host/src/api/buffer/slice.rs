@@ -32,7 +32,7 @@ pub struct Alias<'a, T>(pub(crate) Slice<'a, T>);
 
 impl<'a, T: Pod> Slice<'a, T> {
     #[inline]
-    pub(super) fn new(allocation: &'a Allocation, len: usize) -> Self {
+    pub(crate) fn new(allocation: &'a Allocation, len: usize) -> Self {
         Self { allocation, address: allocation.address, len, elements: PhantomData }
     }
 
@@ -138,7 +138,7 @@ impl<'a, T: Pod> Slice<'a, T> {
 
 impl<'a, T: Pod> SliceMut<'a, T> {
     #[inline]
-    pub(super) fn new(whole: Slice<'a, T>) -> Self {
+    pub(crate) fn new(whole: Slice<'a, T>) -> Self {
         Self(whole)
     }
 

@@ -141,7 +141,7 @@ pub trait AsArg: sealed::AsArg {
 }
 
 /// Arguments are read more than once, under a queue's lock, where no user's code may run.
-pub(super) mod sealed {
+pub(crate) mod sealed {
     pub trait AsArg {
         /// Whether it is an [`Arg`](super::Arg), which can write a buffer that it only shares.
         const ERASED: bool = false;

@@ -18,9 +18,10 @@ use strandline_core::launch::Planner;
 use thread_local::ThreadLocal;
 
 pub use args::{Arg, Args, AsArg, LocalMemory, Null, Pointer};
-pub(crate) use args::{ArgKind, borrows_mutably};
+pub(crate) use args::{ArgKind, borrows_mutably, sealed as arg_sealed};
 pub(crate) use list::OwnedArgs;
 pub use list::{ArgList, Using};
+pub(crate) use signature::sealed as typed_sealed;
 pub use signature::{MayAlias, Reads, Signature, TypedArg, TypedArgs, Writes};
 pub(crate) use typed::Check;
 pub use typed::{LaunchShape, TypedKernel};

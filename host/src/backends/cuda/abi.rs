@@ -17,6 +17,8 @@ fn compile(assertions: &Assertions) -> Result<(), String> {
 fn toolkit_headers_agree_with_our_declarations() {
     let mut all = Assertions::default();
     sys::assert_types(&mut all);
+    super::texture_sys::assert_types(&mut all);
+    super::texture_sys::assert_resources(&mut all);
     nvrtc::assert_types(&mut all);
     Api::assert_functions(&mut all);
     super::tests::assert_declarations(&mut all);

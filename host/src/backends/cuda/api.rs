@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 use super::declare::c_functions;
 use super::status::{check, is, missing};
 use super::sys::*;
+use super::texture_sys::*;
 use crate::backend::{DriverError, DriverResult};
 pub(crate) use crate::backends::vendor::nvrtc::Version;
 pub(crate) use crate::backends::vendor::{not_available, output, symbol};
@@ -117,6 +118,22 @@ c_functions! {
             address: *mut CUdeviceptr, bytes: usize, pool: CUmemoryPool, stream: CUstream
         );
         cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);
+
+        cuArray3DCreate_v2(array: *mut CUarray, shape: *const CUDA_ARRAY3D_DESCRIPTOR);
+        cuArrayDestroy(array: CUarray);
+        cuMipmappedArrayCreate(
+            mipmap: *mut CUmipmappedArray, shape: *const CUDA_ARRAY3D_DESCRIPTOR, levels: c_uint
+        );
+        cuMipmappedArrayGetLevel(array: *mut CUarray, mipmap: CUmipmappedArray, level: c_uint);
+        cuMipmappedArrayDestroy(mipmap: CUmipmappedArray);
+        cuTexObjectCreate(
+            texture: *mut u64, resource: *const CUDA_RESOURCE_DESC, settings: *const CUDA_TEXTURE_DESC,
+            view: *const CUDA_RESOURCE_VIEW_DESC
+        );
+        cuTexObjectDestroy(texture: u64);
+        cuSurfObjectCreate(surface: *mut u64, resource: *const CUDA_RESOURCE_DESC);
+        cuSurfObjectDestroy(surface: u64);
+        cuMemcpy3DAsync_v2(copy: *const CUDA_MEMCPY3D, stream: CUstream);
 
         cuModuleLoadDataEx(
             module: *mut CUmodule, image: *const c_void,

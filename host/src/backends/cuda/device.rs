@@ -42,6 +42,7 @@ pub(crate) struct Cuda {
     pub(crate) printing: Printing,
     /// The stream on which device memory is freed.
     pub(crate) freeing: Option<RawStream>,
+    pub(super) texture_limits: OnceLock<crate::hal::texture::Limits>,
     host_calls: HostCalls,
     info: DeviceInfo,
 }
@@ -101,6 +102,7 @@ impl Cuda {
             builder: Builder::default(),
             printing: Printing::default(),
             freeing: None,
+            texture_limits: OnceLock::new(),
             host_calls: HostCalls::default(),
             info,
         })
@@ -315,6 +317,10 @@ unsafe impl Backend for Cuda {
     }
 
     fn limits(&self) -> Option<&dyn Limits> {
+        Some(self)
+    }
+
+    fn textures(&self) -> Option<&dyn Textures> {
         Some(self)
     }
 

@@ -34,5 +34,6 @@ pub(super) fn read(api: &Api, device: CUdevice, architecture: u32) -> DriverResu
         cooperative_launch: has(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)?,
         cluster_launch: has(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)?,
         virtual_memory: has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)?,
+        textures: Some(super::texture::limits(api, device)?),
     })
 }

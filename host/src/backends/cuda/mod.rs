@@ -33,6 +33,8 @@ pub(crate) mod status;
 pub(crate) mod sys;
 #[cfg(test)]
 mod tests;
+mod texture;
+mod texture_sys;
 mod timers;
 mod tools;
 

@@ -13,6 +13,7 @@ use super::recorder::Recorder;
 use super::timeline::What;
 use crate::backend::*;
 use crate::base::locks::BackendMutex as Mutex;
+use crate::hal::texture;
 use crate::{Address, DeviceInfo, Hardware, KernelAttribute, MemoryInfo, Result, Source};
 
 /// The name of each kernel of the live modules.
@@ -51,6 +52,10 @@ impl Traced {
 
     fn inner_graphs(&self) -> &dyn Graphs {
         self.inner().graphs().expect("a traced back end has graphs only if its own has")
+    }
+
+    fn inner_textures(&self) -> &dyn Textures {
+        self.inner().textures().expect("a traced back end has textures only if its own has")
     }
 
     fn kernel(&self, &Launch { kernel, grid, block, local_bytes, .. }: &Launch<'_>) -> What {
@@ -174,6 +179,47 @@ impl Graphs for Traced {
     }
 }
 
+impl Textures for Traced {
+    fn texture_limits(&self) -> DriverResult<texture::Limits> {
+        self.inner_textures().texture_limits()
+    }
+
+    fn create_array(&self, layout: &texture::Layout) -> DriverResult<TexelMemory> {
+        self.inner_textures().create_array(layout)
+    }
+
+    unsafe fn level(&self, mipmap: u64, level: u32) -> DriverResult<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner_textures().level(mipmap, level) }
+    }
+
+    unsafe fn destroy_array(&self, memory: TexelMemory) {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner_textures().destroy_array(memory) }
+    }
+
+    unsafe fn create_view(
+        &self,
+        memory: TexelMemory,
+        layout: &texture::Layout,
+        view: &TextureView,
+    ) -> DriverResult<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner_textures().create_view(memory, layout, view) }
+    }
+
+    unsafe fn destroy_view(&self, handle: u64, view: &TextureView) {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner_textures().destroy_view(handle, view) }
+    }
+
+    unsafe fn copy_texels(&self, stream: RawStream, copy: &TexelCopy) -> DriverResult {
+        // SAFETY: the caller's promise.
+        let issue = || unsafe { self.inner_textures().copy_texels(stream, copy) };
+        self.recorder.command(stream, What::Copy { bytes: copy.bytes() }, issue)
+    }
+}
+
 struct TracedGraph {
     graph: Box<dyn Graph>,
     recorder: Arc<Recorder>,
@@ -234,6 +280,10 @@ unsafe impl Backend for Traced {
 
     fn graphs(&self) -> Option<&dyn Graphs> {
         self.inner().graphs().and(Some(self))
+    }
+
+    fn textures(&self) -> Option<&dyn Textures> {
+        self.inner().textures().and(Some(self))
     }
 
     fn load(&self, source: &Source) -> Result<Box<dyn LoadedModule>> {

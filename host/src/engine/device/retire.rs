@@ -57,6 +57,17 @@ impl Device {
         if self.courier().is_ahead() { self.hand_over(retire) } else { self.soon(retire) }
     }
 
+    /// As [`retire`](Self::retire), but never on this thread, for an object whose drop may block.
+    pub(crate) fn retire_in_background<T: Send + 'static>(&self, object: T) {
+        let retire = |device: &Device| {
+            let added = device.0.reaper.add(device, device.heads(), Box::new(Retired(object)));
+            if let Err(error) = added {
+                log::warn!("a dropped object is kept until it can be freed safely: {error}");
+            }
+        };
+        if self.courier().is_ahead() { self.hand_over(retire) } else { self.soon(retire) }
+    }
+
     /// Drops, on this thread, the retired objects whose work has finished. Not in a callback, for
     /// which the reaper may be waiting in a driver's free.
     pub(crate) fn collect_retired(&self) -> bool {

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use strandline_core::pool::{Accept, Request};
 
-pub(crate) use registry::Pools;
+pub(crate) use registry::{Pools, Retiring};
 pub use resource::MemoryResource;
 pub(crate) use room::Awaiting;
 pub(crate) use tracked::Home;

@@ -126,10 +126,10 @@ impl Pools {
 
 /// Counts memory as retiring until it has been given back. Make it under the lock that takes the
 /// memory out of sight, so that a thread that needs room finds either the memory or the count.
-pub(super) struct Retiring(Device);
+pub(crate) struct Retiring(Device);
 
 impl Retiring {
-    pub(super) fn new(device: &Device) -> Self {
+    pub(crate) fn new(device: &Device) -> Self {
         device.pools().retiring.fetch_add(1, Ordering::Relaxed);
         Self(device.clone())
     }

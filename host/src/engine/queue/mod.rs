@@ -11,6 +11,7 @@ mod opened;
 mod order;
 mod raw;
 mod replay;
+mod texels;
 mod turn;
 mod uploads;
 
@@ -23,6 +24,7 @@ pub(crate) use launch::{Launched, Origin};
 pub(crate) use order::{Order, Ticket};
 pub(crate) use raw::RawQueue;
 pub(crate) use replay::Replaying;
+pub(crate) use texels::Loose;
 pub(crate) use uploads::Uploads;
 
 use crate::base::role::in_gpu_callback;

@@ -120,7 +120,7 @@ entry_points!(
             18 | 34 | 50 | 86 | 88 => 0,
             // ECC, cooperative launch, virtual memory, pools and clusters.
             32 | 95 | 102 | 115 | 120 => 1,
-            _ => return Err(INVALID_VALUE),
+            _ => crate::textures::attribute(attribute).ok_or(INVALID_VALUE)?,
         };
         Ok(())
     }

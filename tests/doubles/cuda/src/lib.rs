@@ -45,6 +45,7 @@ mod sharing;
 mod state;
 mod streams;
 mod table;
+mod textures;
 
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;
@@ -53,6 +54,7 @@ use std::time::Duration;
 pub use kernel::{Fault, Launch};
 use state::{Injection, Instance};
 pub use table::in_call;
+pub use textures::{Sampling, Texels};
 
 /// What kind of driver a [`Double`] is.
 #[derive(Clone, Debug)]
@@ -110,7 +112,7 @@ pub struct Live {
     pub modules: usize,
     /// Graphs, executable or not.
     pub graphs: usize,
-    /// Allocations of any kind.
+    /// Allocations of any kind, arrays, and texture and surface objects.
     pub allocations: usize,
     /// Memory pools.
     pub pools: usize,

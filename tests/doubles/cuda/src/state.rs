@@ -90,6 +90,7 @@ pub(crate) struct State {
     pub(crate) memory: Memory,
     pub(crate) pools: HashMap<u64, crate::pools::Pool>,
     pub(crate) sharing: crate::sharing::Sharing,
+    pub(crate) textures: crate::textures::Textures,
     pub(crate) calls: HashMap<&'static str, u64>,
     pub(crate) sleeping_waits: u64,
     pub(crate) injection: Option<Injection>,
@@ -149,7 +150,8 @@ impl State {
             modules: self.modules.len() + self.links.len(),
             graphs: self.graphs.len(),
             allocations: self.memory.live().filter(|it| !it.given_back).count()
-                + self.sharing.physical.len(),
+                + self.sharing.physical.len()
+                + self.textures.live_objects(),
             pools: self.pools.len(),
         }
     }

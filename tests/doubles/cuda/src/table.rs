@@ -98,6 +98,7 @@ fn in_slot<const SLOT: usize>(name: &str) -> Option<*const c_void> {
         crate::graphs::resolve::<SLOT>,
         crate::reading::resolve::<SLOT>,
         crate::recorded::resolve::<SLOT>,
+        crate::textures::resolve::<SLOT>,
         crate::hip::resolve::<SLOT>,
     ];
     groups.iter().find_map(|group| group(name))

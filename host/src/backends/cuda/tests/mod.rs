@@ -29,6 +29,7 @@ mod names;
 mod printing;
 mod reclaiming;
 mod relocatable;
+mod sampling;
 mod shapes;
 mod sharing;
 mod silence;
@@ -36,6 +37,7 @@ mod small_devices;
 mod sources;
 mod starting;
 mod streams;
+mod textures;
 mod timing;
 
 use std::fmt::Debug;
@@ -87,6 +89,7 @@ fn double(config: Config) -> Double {
         std::thread::sleep(Duration::from_nanos(launch.arg(0)));
         Ok(())
     });
+    textures::teach(&double);
     double
 }
 

@@ -1,0 +1,487 @@
+//! Textures: their copies, order and lifetime, and what is refused. `sampling` has their pixels.
+
+use strandline_cuda_double::code;
+
+use super::*;
+use crate::backend::Tuning;
+use crate::texture::*;
+use crate::{Address, Args, MemoryKind, Recorder, TypedKernel, Writes, require};
+
+on_both!(
+    every_shape_starts_as_zeros_and_keeps_what_each_level_is_given,
+    a_box_moves_between_textures_buffers_and_bare_rows,
+    a_surface_of_every_shape_is_loaded_and_stored,
+    uses_on_other_queues_follow_each_other,
+    a_pitched_texture_is_also_a_buffer,
+    a_dropped_texture_outlives_its_work,
+    a_recording_keeps_its_textures,
+    launches_are_held_until_a_handle_is_given_out,
+    a_callback_can_copy_and_launch,
+    bad_input_is_refused_by_name,
+);
+
+pub(super) const PTX: &str = include_str!("textures.ptx");
+
+pub(super) const SHAPES: [Shape; 6] = [
+    Shape::D1(13),
+    Shape::D2(13, 6),
+    Shape::D3(7, 5, 4),
+    Shape::Layers1D(13, 3),
+    Shape::Layers2D(7, 5, 3),
+    Shape::Cube(8),
+];
+
+const ROW: Layout = Layout::new(Shape::D2(4, 1), Channel::U32, 1);
+const NEAREST: Sampler = Sampler::new(Filter::Nearest);
+
+/// The `Kind` of `textures.cu` for a shape.
+pub(super) fn kind(shape: Shape) -> u32 {
+    let is_like = |other: &Shape| std::mem::discriminant(other) == std::mem::discriminant(&shape);
+    SHAPES.iter().position(is_like).unwrap() as u32
+}
+
+pub(super) fn teach(double: &Double) {
+    for name in ["first_row", "load_row"] {
+        double.kernel(name, |launch| {
+            let row = launch.texels(launch.arg(0))?.address;
+            launch.write(launch.arg(1), &launch.read::<u32>(row, launch.threads()[0] as usize)?)
+        });
+    }
+    double.kernel("bump", |launch| {
+        let texels = launch.texels(launch.arg(0))?;
+        assert_eq!(launch.threads(), texels.extent.map(|side| side as u64));
+        let words = launch.read(texels.address, texels.extent.iter().product())?;
+        launch.write(texels.address, &bumped(&words))
+    });
+}
+
+fn bumped(words: &[u32]) -> Vec<u32> {
+    words.iter().zip(0..).map(|(word, index)| word.wrapping_mul(3).wrapping_add(index)).collect()
+}
+
+fn noise(bytes: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(bytes as u64);
+    std::iter::repeat_with(|| random.u8(..)).take(bytes).collect()
+}
+
+fn level<T: bytemuck::Pod>(queue: &Queue, texture: &Texture, level: u32) -> Result<Vec<T>> {
+    let mut values = vec![T::zeroed(); texture.layout().level_bytes(level) / size_of::<T>()];
+    queue.read_texels(&mut values, texture.level(level)?).map(|()| values)
+}
+
+struct Kernels {
+    first_row: TypedKernel<(Samples, Writes<u32>)>,
+    load_row: TypedKernel<(Loads, Writes<u32>)>,
+    bump: TypedKernel<(Stores, u32)>,
+}
+
+impl Kernels {
+    fn new(device: &Device) -> Result<Self> {
+        let module = device.load(&Source::image(PTX))?;
+        // SAFETY: these are their parameters, and each work-item has its own word.
+        unsafe {
+            Ok(Self {
+                first_row: module.kernel("first_row")?.typed(
+                    |shape, (_, out): (_, Writes<_>)| require!(shape.items() == [out.len(), 1, 1]),
+                )?,
+                load_row: module.kernel("load_row")?.typed(
+                    |shape, (from, out): (Loads, Writes<_>)| {
+                        require!(shape.items() == [out.len(), 1, 1], out.len() <= from.extent[0])
+                    },
+                )?,
+                bump: module.kernel("bump")?.typed(|shape, (to, how): (Stores, u32)| {
+                    require!(shape.items() == to.extent, how == kind(to.layout.shape))
+                })?,
+            })
+        }
+    }
+
+    fn bump(&self, queue: &Queue, texture: &mut Texture, level: u32) -> Result {
+        let layout = texture.layout();
+        let args = (texture.surface_mut(level)?, kind(layout.shape));
+        queue.run(&self.bump, Range::exact(layout.extent(level)), args)
+    }
+
+    fn first_row(&self, queue: &Queue, texture: &Texture) -> Result<Buffer<u32>> {
+        let mut row = Buffer::zeroed(queue, 4)?;
+        queue.run(&self.first_row, Range::exact(4), (texture.sampled(NEAREST)?, &mut row))?;
+        Ok(row)
+    }
+}
+
+fn every_shape_starts_as_zeros_and_keeps_what_each_level_is_given(device: &Device) -> Result {
+    let queue = device.queue(QueueFlags::OUT_OF_ORDER)?;
+    for (shape, levels) in SHAPES.into_iter().flat_map(|shape| [(shape, 1), (shape, 3)]) {
+        for (channel, channels) in [(Channel::U8, 1), (Channel::F16, 2), (Channel::I32, 4)] {
+            let layout = Layout::new(shape, channel, channels).with_levels(levels);
+            let all = |texture: &Texture| {
+                let each = (0..levels).map(|index| level::<u8>(&queue, texture, index));
+                each.collect::<Result<Vec<_>>>().map(|each| each.concat())
+            };
+            let given = noise((0..levels).map(|level| layout.level_bytes(level)).sum());
+            assert_same(&all(&Texture::from_slice(&queue, layout, &given)?)?, &given, layout);
+            assert_same(&all(&Texture::zeroed(&queue, layout)?)?, &vec![0; given.len()], layout);
+        }
+    }
+    // These are cleared in several bands of rows, and of planes.
+    for shape in [Shape::D2(2047, 600), Shape::D3(127, 128, 70)] {
+        let zeros = Texture::zeroed(&queue, Layout::new(shape, Channel::U32, 4))?;
+        assert!(level::<u128>(&queue, &zeros, 0)?.iter().all(|&texel| texel == 0), "{shape:?}");
+    }
+    Ok(())
+}
+
+fn a_box_moves_between_textures_buffers_and_bare_rows(device: &Device) -> Result {
+    let queue = device.queue(QueueFlags::OUT_OF_ORDER)?;
+    for shape in SHAPES {
+        let layout = Layout::new(shape, Channel::U16, 1);
+        let sides @ [width, height, _] = layout.extent(0);
+        let values: Vec<u16> = (1..).take(sides.iter().product()).collect();
+        let (from, extent) = (sides.map(|side| side / 3), sides.map(|side| side.div_ceil(2)));
+        let to = sides.map(|side| side / 2);
+        let places = |[x, y, z]: [usize; 3]| {
+            let rows = (z..z + extent[2])
+                .flat_map(move |z| (y..y + extent[1]).map(move |y| y + height * z));
+            rows.flat_map(move |row| (x..x + extent[0]).map(move |x| x + width * row))
+        };
+        let taken: Vec<u16> = places(from).map(|at| values[at]).collect();
+        let mut expected = vec![0; values.len()];
+        places(to).zip(&taken).for_each(|(at, &value)| expected[at] = value);
+
+        let src = Texture::from_slice(&queue, layout, &values)?;
+        let part = src.level(0)?.region(from, extent)?;
+        for kind in
+            [None, Some(MemoryKind::Device), Some(MemoryKind::Pinned), Some(MemoryKind::Managed)]
+        {
+            let mut dst = Texture::zeroed(&queue, layout)?;
+            let target = dst.level_mut(0)?.region(to, extent)?;
+            if let Some(kind) = kind {
+                let mut between = Buffer::<u16>::zeroed_in(&queue, kind, taken.len() + 1)?;
+                queue.copy_texels(between.slice_mut(1..)?, part)?;
+                queue.copy_texels(target, between.slice(1..)?)?;
+                assert_same(&queue.to_vec(&between)?[1..], &taken, (shape, kind));
+            } else {
+                queue.copy_texels(target, part)?;
+            }
+            assert_same(&level::<u16>(&queue, &dst, 0)?, &expected, (shape, kind));
+        }
+
+        let mut host = vec![0u16; values.len()];
+        let first = Address(host[places(to).next().unwrap()..].as_mut_ptr() as u64);
+        // SAFETY: the box is within `host`, which nothing else uses until the wait is over.
+        let rows = unsafe { Texels::at(first, 2 * width, height).assume_mut() };
+        queue.with_event().copy_texels(rows, part)?.wait()?;
+        assert_same(&host, &expected, shape);
+    }
+    Ok(())
+}
+
+fn a_surface_of_every_shape_is_loaded_and_stored(device: &Device) -> Result {
+    let (queue, kernels) = (device.queue(QueueFlags::OUT_OF_ORDER)?, Kernels::new(device)?);
+    for (shape, index) in SHAPES.into_iter().flat_map(|shape| [(shape, 0), (shape, 1)]) {
+        let layout = Layout::new(shape, Channel::U32, 1).with_levels(index + 1);
+        let given = noise((0..=index).map(|level| layout.level_bytes(level)).sum());
+        let mut texture = Texture::from_slice(&queue, layout, &given)?;
+        let before = level(&queue, &texture, index)?;
+        kernels.bump(&queue, &mut texture, index)?;
+        kernels.bump(&queue, &mut texture, index)?;
+        assert_same(&level(&queue, &texture, index)?, &bumped(&bumped(&before)), layout);
+    }
+    Ok(())
+}
+
+fn uses_on_other_queues_follow_each_other(device: &Device) -> Result {
+    let (slow, fast, kernels) = (in_order(device)?, in_order(device)?, Kernels::new(device)?);
+    let (wait, mut texture) =
+        (kernel(device, "pause")?, Texture::from_slice(&slow, ROW, &[1u32; 4])?);
+    let (mut row, nines) = (Buffer::zeroed(&fast, 4)?, Buffer::from_slice(&fast, &[9u32; 4])?);
+    device.finish()?;
+
+    pause(&slow, &wait, Duration::from_millis(30))?;
+    kernels.bump(&slow, &mut texture, 0)?;
+    assert_eq!(fast.to_vec(&kernels.first_row(&fast, &texture)?)?, [3, 4, 5, 6]);
+
+    pause(&slow, &wait, Duration::from_millis(30))?;
+    slow.run(&kernels.load_row, Range::exact(4), (texture.surface(0)?, &mut row))?;
+    fast.copy_texels(&mut texture, &nines)?;
+    assert_eq!(level::<u32>(&fast, &texture, 0)?, [9; 4]);
+    assert_eq!(fast.to_vec(&row)?, [3, 4, 5, 6]);
+    Ok(())
+}
+
+fn a_pitched_texture_is_also_a_buffer(device: &Device) -> Result {
+    let (queue, kernels) = (device.queue(QueueFlags::OUT_OF_ORDER)?, Kernels::new(device)?);
+    // The pool's next block is then not aligned for a texture.
+    let _small = Buffer::<u8>::zeroed(&queue, 1)?;
+    let mut texture = Texture::pitched(&queue, Layout::new(Shape::D2(4, 3), Channel::U32, 1))?;
+    assert_eq!(texture.pitch_bytes(), Some(512));
+    queue.write_texels(texture.level_mut(0)?.region([1, 1, 0], [2, 2, 1])?, &[1, 2, 3, 4])?;
+    queue.fill(texture.as_slice_mut::<u32>()?.slice_mut(..3)?, 7)?;
+    assert_eq!(queue.to_vec(&kernels.first_row(&queue, &texture)?)?, [7, 7, 7, 0]);
+    assert_eq!(level::<u32>(&queue, &texture, 0)?, [7, 7, 7, 0, 0, 1, 2, 0, 0, 3, 4, 0]);
+    assert_eq!(queue.to_vec(texture.as_slice::<u32>()?.slice(256..260)?)?, [0, 3, 4, 0]);
+    refused(texture.surface(0), ErrorKind::InvalidValue, &["pitched"]);
+    Ok(())
+}
+
+fn a_dropped_texture_outlives_its_work(device: &Device) -> Result {
+    let (queue, kernels) = (in_order(device)?, Kernels::new(device)?);
+    let (mut textures, mut bare) = (Vec::new(), Buffer::<u32>::zeroed(&queue, 4)?);
+    for mut texture in [Texture::zeroed(&queue, ROW)?, Texture::pitched(&queue, ROW)?] {
+        queue.write_texels(&mut texture, &[5, 6, 7, 8])?;
+        textures.push(texture);
+    }
+    let untracked = Texture::from_slice(&queue, ROW, &[1, 2, 3, 4])?;
+    let (handle, (opener, wait)) = (untracked.sampled(NEAREST)?.handle(), gate());
+    queue.callback(wait)?;
+    let rows: Vec<_> = textures.iter().map(|it| kernels.first_row(&queue, it)).collect();
+    // SAFETY: these are its parameters, and the texture is dropped only after the submit.
+    unsafe { queue.launch(kernels.first_row.kernel(), Range::exact(4), (handle, &mut bare)) }?;
+    // The gate is shut, so a drop that waited would never return.
+    drop((textures, untracked));
+    drop(Texture::zeroed(&in_order(device)?, ROW)?);
+    std::thread::sleep(Duration::from_millis(20));
+    drop(opener);
+    for row in rows {
+        assert_eq!(queue.to_vec(&row?)?, [5, 6, 7, 8]);
+    }
+    assert_eq!(queue.to_vec(&bare)?, [1, 2, 3, 4]);
+    Ok(())
+}
+
+fn a_recording_keeps_its_textures(device: &Device) -> Result {
+    let (queue, kernels) = (in_order(device)?, Kernels::new(device)?);
+    let (mut texture, mut row) = (Texture::zeroed(&queue, ROW)?, Buffer::zeroed(&queue, 4)?);
+    let mut recorder = Recorder::out_of_order(device);
+    recorder.record().run(&kernels.bump, Range::exact(4), (texture.surface_mut(0)?, 1))?;
+    recorder.record().run(
+        &kernels.first_row,
+        Range::exact(4),
+        (texture.sampled(NEAREST)?, &mut row),
+    )?;
+    let commands = recorder.finish()?;
+    queue.replay(&commands)?;
+    assert_eq!(level::<u32>(&in_order(device)?, &texture, 0)?, [0, 1, 2, 3]);
+    drop(texture);
+    device.finish()?;
+    queue.replay(&commands)?;
+    assert_eq!(queue.to_vec(&row)?, [0, 4, 8, 12]);
+    Ok(())
+}
+
+fn launches_are_held_until_a_handle_is_given_out(device: &Device) -> Result {
+    let mut tuning = Tuning::default();
+    (tuning.burst_gap_ns, tuning.hold_ns) = (u64::MAX, 3_600_000_000_000);
+    (tuning.warm_up_launches, tuning.unserved_launches) = (0, u16::MAX);
+    crate::engine::batch::TUNING.set(Some(tuning));
+    let (queue, kernels) = (in_order(device)?, Kernels::new(device)?);
+    let (mut texture, mut expected) = (Texture::zeroed(&queue, ROW)?, vec![0; 4]);
+    let is_holding = || queue.raw().shard.layer.next_send() > queue.raw().shard.layer.sends();
+    let mut holds_some = |texture: &mut Texture| {
+        let mut held = false;
+        for launch in 0..40 {
+            kernels.bump(&queue, texture, 0)?;
+            (expected, held) = (bumped(&expected), held || is_holding());
+            if launch > 20 && is_holding() {
+                break;
+            }
+        }
+        Result::<_>::Ok((held, expected.clone()))
+    };
+    let (held, expected) = holds_some(&mut texture)?;
+    let mut copy = Buffer::<u32>::zeroed(&in_order(device)?, 4)?;
+    queue.copy_texels(&mut copy, &texture)?;
+    assert_eq!((held, queue.to_vec(&copy)?), (true, expected));
+
+    assert!(holds_some(&mut texture)?.0 && is_holding());
+    texture.surface(0)?.handle();
+    assert!(!is_holding());
+    let (held, expected) = holds_some(&mut texture)?;
+    assert_eq!((held, level(&queue, &texture, 0)?), (false, expected));
+    Ok(())
+}
+
+fn a_callback_can_copy_and_launch(device: &Device) -> Result {
+    let (queue, kernels) = (in_order(device)?, Kernels::new(device)?);
+    let (mut texture, ones) =
+        (Texture::zeroed(&queue, ROW)?, Buffer::from_slice(&queue, &[1u32; 4])?);
+    kernels.bump(&queue, &mut texture, 0)?;
+    let (inner, (done, outcome)) = (queue.clone(), channel());
+    queue.callback(move || {
+        let submitted = inner
+            .copy_texels(&mut texture, &ones)
+            .and_then(|()| kernels.bump(&inner, &mut texture, 0));
+        let refusals =
+            [texture.sampled(NEAREST).map(drop), inner.write_texels(&mut texture, &[0; 4])];
+        done.send((submitted, refusals, texture)).unwrap();
+    })?;
+    let (submitted, refusals, texture) = outcome.recv_timeout(Duration::from_secs(20)).unwrap();
+    submitted?;
+    refusals
+        .into_iter()
+        .for_each(|it| _ = refused(it, ErrorKind::StreamUnavailable, &["callback"]));
+    assert_eq!(level::<u32>(&queue, &texture, 0)?, [3, 4, 5, 6]);
+    Ok(())
+}
+
+fn bad_input_is_refused_by_name(device: &Device) -> Result {
+    #[track_caller]
+    fn invalid<T>(result: Result<T>, words: &[&str]) {
+        refused(result, ErrorKind::InvalidValue, words);
+    }
+    let (queue, limits) = (in_order(device)?, device.hardware()?.textures.unwrap());
+    let bytes = |shape| Layout::new(shape, Channel::U8, 1);
+    let (widest, deepest) = (limits.d2[0], limits.d3[2]);
+    for (layout, words) in [
+        (
+            bytes(Shape::D2(widest + 1, 1)),
+            [&*format!("D2({}, 1)", widest + 1), &*format!("D2({widest},")],
+        ),
+        (bytes(Shape::D3(1, 1, usize::MAX)), ["18446744073709551615", &*format!(", {deepest})")]),
+        (bytes(Shape::D2(widest, 1)).with_levels(2), ["a mipmap", "limit"]),
+        (bytes(Shape::Layers1D(4, 0)), ["empty", "Layers1D(4, 0)"]),
+        (bytes(Shape::Layers2D(7, 4, 100)).with_levels(4), ["1 to 3 levels", "not 4"]),
+        (bytes(Shape::D1(4)).with_levels(0), ["1 to 3 levels", "not 0"]),
+        (bytes(Shape::Cube(4)).with_gather(), ["gathering", "Cube(4)"]),
+        (Layout::new(Shape::D1(4), Channel::F32, 3), ["3 channels", "1, 2 or 4"]),
+    ] {
+        invalid(Texture::zeroed(&queue, layout), &words);
+    }
+    invalid(Texture::pitched(&queue, bytes(Shape::Cube(4))), &["pitched", "Cube(4)"]);
+    invalid(Texture::pitched(&queue, bytes(Shape::D2(usize::MAX, 2))), &["pitched", "limit"]);
+    invalid(Texture::from_slice(&queue, ROW, &[0u8; 15]), &["15 bytes", "of 16"]);
+    // SAFETY: it is refused.
+    let bare = |at, pitch| unsafe { Texture::from_address(device, ROW, (Address(at), pitch), ()) };
+    invalid(bare(512, 40), &["40 bytes", "multiple of 32"]);
+    invalid(bare(520, 32), &["0x208", "512"]);
+    let wide = Texture::zeroed(&queue, bytes(Shape::D1(limits.d1)))?;
+    assert_eq!(wide.surface(0).is_ok(), limits.d1 <= limits.surface_1d);
+
+    let (mut words, mut buffer) =
+        (Texture::zeroed(&queue, ROW)?, Buffer::<u32>::zeroed(&queue, 5)?);
+    let floats =
+        Texture::zeroed(&queue, Layout::new(Shape::D2(4, 2), Channel::F32, 1).with_levels(2))?;
+    invalid(floats.level(2), &["no level 2", "has 2"]);
+    invalid(floats.surface(2), &["no level 2"]);
+    invalid(floats.level(1)?.region([1, 0, 0], [2, 1, 1]), &["[1, 0, 0]", "within [2, 1, 1]"]);
+    invalid(floats.level(0)?.region([usize::MAX, 0, 0], [2, 1, 1]), &["within"]);
+    invalid(floats.as_slice::<u8>(), &["pitched"]);
+    invalid(queue.copy_texels(&mut words, &floats), &["1 × F32", "1 × U32"]);
+    invalid(queue.copy_texels(&mut words, &buffer), &["16 bytes", "has 20"]);
+    invalid(queue.read_texels(&mut [0u32; 3], &words), &["16 bytes", "has 12"]);
+    invalid(queue.write_texels(&mut buffer, &[0u32; 5]), &["neither"]);
+    let half = |x| words.level(0).and_then(|all| all.region([x, 0, 0], [2, 1, 1]));
+    // SAFETY: this thread alone has the texture, and the bare rows are refused.
+    unsafe {
+        invalid(queue.copy_texels(half(0)?.assume_mut(), &words), &["[4, 1, 1]", "[2, 1, 1]"]);
+        invalid(queue.copy_texels(half(0)?.assume_mut(), half(1)?), &["overlap"]);
+        invalid(
+            queue.copy_texels(half(0)?.assume_mut(), Texels::at(Address(8), 7, 1)),
+            &["7 bytes", "of 8"],
+        );
+        queue.copy_texels(half(0)?.assume_mut(), half(2)?)?;
+    }
+    queue.write_texels(words.level_mut(0)?.region([4, 0, 0], [0, 1, 1])?, &[0u32; 0])?;
+
+    let unit = NEAREST.with_normalized_coordinates();
+    invalid(words.sampled(Sampler::new(Filter::Linear)), &["linear", "U32"]);
+    invalid(words.sampled(NEAREST.with_normalized_values()), &["8 and 16", "U32"]);
+    invalid(words.sampled(NEAREST.with_addressing(Addressing::Wrap)), &["Wrap", "coordinates"]);
+    invalid(floats.sampled(NEAREST), &["2 levels", "coordinates"]);
+    invalid(floats.sampled(Sampler { level_range: (f32::NAN, 1.0), ..unit }), &["NaN"]);
+    invalid(floats.sampled(Sampler { anisotropy: 17, ..unit }), &["17", "16"]);
+    invalid(floats.sampled(Sampler { seamless: true, ..unit }), &["cube", "D2(4, 2)"]);
+
+    let (kernels, cpu) = (Kernels::new(device)?, in_order(&Device::open(BackendKind::Cpu, 0)?)?);
+    let outside = queue.run(&kernels.bump, Range::exact(5), (words.surface_mut(0)?, 1));
+    refused(outside, ErrorKind::InvalidArguments, &["extent: [4, 1, 1]"]);
+    refused(Texture::zeroed(&cpu, ROW), ErrorKind::Unsupported, &["no textures"]);
+    invalid(cpu.read_texels(&mut [0u32; 4], &words), &["a texture of"]);
+    assert_eq!(level::<u32>(&queue, &words, 0)?, [0; 4]);
+    Ok(())
+}
+
+#[test]
+fn a_failed_write_fails_its_readers_until_all_is_overwritten() -> Result {
+    over_double(|_, device| {
+        let (queue, other) = (in_order(device)?, device.queue(QueueFlags::OUT_OF_ORDER)?);
+        let (mut texture, kernels) = (Texture::zeroed(&queue, ROW)?, Kernels::new(device)?);
+        queue.callback(|| panic!("no pixels"))?;
+        kernels.bump(&queue, &mut texture, 0)?;
+        refused(queue.finish(), ErrorKind::CallbackPanicked, &["no pixels"]);
+        refused(level::<u32>(&other, &texture, 0), ErrorKind::CallbackPanicked, &["no pixels"]);
+        let row = kernels.first_row(&other, &texture).and_then(|row| other.to_vec(&row));
+        refused(row, ErrorKind::CallbackPanicked, &["no pixels"]);
+        other.write_texels(&mut texture, &[1, 2, 3, 4])?;
+        assert_eq!(level::<u32>(&other, &texture, 0)?, [1, 2, 3, 4]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_handle_in_a_table_is_ordered_where_it_is_declared() -> Result {
+    over_double(|double, device| {
+        let (slow, fast, kernels) = (in_order(device)?, in_order(device)?, Kernels::new(device)?);
+        let (mut texture, mut row) =
+            (Texture::zeroed(&slow, ROW)?, Buffer::<u32>::zeroed(&fast, 4)?);
+        let handle = texture.sampled(NEAREST)?.handle();
+        pause(&slow, &kernel(device, "pause")?, Duration::from_millis(30))?;
+        kernels.bump(&slow, &mut texture, 0)?;
+        let args = (handle, &mut row).uses((texture.sampled(NEAREST)?,));
+        // SAFETY: these are its parameters.
+        unsafe { fast.launch(kernels.first_row.kernel(), Range::exact(4), args) }?;
+        assert_eq!(fast.to_vec(&row)?, [0, 1, 2, 3]);
+        assert_eq!(double.calls("cuTexObjectCreate"), 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn dropped_textures_make_room() -> Result {
+    over(Config { memory_bytes: 64 << 20, ..Config::default() }, |_, device| {
+        let (queue, wait) = (in_order(device)?, kernel(device, "pause")?);
+        let large = Layout::new(Shape::D2(4096, 2560), Channel::U32, 1);
+        // SAFETY: only a texel that has been written is read.
+        let make = || unsafe { Texture::uninit(device, large) };
+        for round in 0..4 {
+            let (mut texture, word) = (make()?, Buffer::from_slice(&queue, &[round])?);
+            refused(make(), ErrorKind::OutOfMemory, &["cuArray3DCreate"]);
+            pause(&queue, &wait, Duration::from_millis(20))?;
+            queue.copy_texels(texture.level_mut(0)?.region([0; 3], [1; 3])?, &word)?;
+            drop(texture);
+            if round % 2 == 0 {
+                Buffer::<u8>::zeroed(&queue, 40 << 20)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn whichever_call_fails_no_texture_leaks() {
+    fn tour(double: &Double) -> Result {
+        let device = open(double, 0)?;
+        let (queue, kernels) = (in_order(&device)?, Kernels::new(&device)?);
+        let mut levels =
+            Texture::zeroed(&queue, Layout { shape: Shape::D2(8, 1), ..ROW }.with_levels(2))?;
+        let mut pitched = Texture::pitched(&queue, ROW)?;
+        kernels.bump(&queue, &mut levels, 1)?;
+        queue.copy_texels(&mut pitched, levels.level(1)?)?;
+        assert_eq!(queue.to_vec(&kernels.first_row(&queue, &pitched)?)?, [0, 1, 2, 3]);
+        assert_eq!(level::<u32>(&queue, &Texture::from_slice(&queue, ROW, &[5; 4])?, 0)?, [5; 4]);
+        Ok(())
+    }
+    for code in [code::OUT_OF_MEMORY, code::ILLEGAL_ADDRESS] {
+        for nth in 0.. {
+            let double = double(Config::default());
+            double.fail_nth_call(nth, code);
+            let outcome = tour(&double);
+            println!("call {nth} returned {code}: {outcome:?}");
+            double.assert_clean();
+            if double.cancel_failure() {
+                assert!(outcome.is_ok() && nth > 50);
+                break;
+            }
+        }
+    }
+}
