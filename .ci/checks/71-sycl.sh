@@ -14,7 +14,7 @@ for release in "${releases[@]}"; do
         "${headers[@]}" tests/clients/sycl/runtime.cpp "$prefix"/lib/libsycl.so.* "$driver/libcuda.so.1" \
         -o "$program"
 
-    for name in listing foreign host_tasks times no_bytes; do
+    for name in listing foreign host_tasks times no_bytes images image_boxes pitched; do
         passes '' UR_LOG_CUDA=level:error "$program" $name
     done
     passes '*urQueueCreate: cannot open CUDA device 0*' UR_LOG_CUDA=level:error "$program" reopening

@@ -11,6 +11,7 @@ pub(crate) struct Context {
     /// One or more, each once.
     pub(crate) devices: Vec<Ref<Device>>,
     pub(crate) heap: crate::memory::Heap,
+    pub(crate) bindless: crate::image::Bindless,
     /// What to call when it dies, with the address of the caller's data.
     deleters: Mutex<Vec<(unsafe extern "C" fn(*mut c_void), usize)>>,
 }
@@ -24,7 +25,8 @@ impl Context {
                 devices.push(handle.get()?.share());
             }
         }
-        Ok(Self { devices, heap: Default::default(), deleters: Mutex::default() })
+        let (heap, bindless, deleters) = Default::default();
+        Ok(Self { devices, heap, bindless, deleters })
     }
 
     /// The position of `device` in [`devices`](Self::devices), or `INVALID_DEVICE`.

@@ -26,6 +26,16 @@ impl Info {
         self.wants_value() && self.room_bytes == 0
     }
 
+    /// Fails if no answer could be given, for a query that must know before it looks for one.
+    pub(crate) fn check(&self) -> Result {
+        let room = self.room_bytes;
+        if self.wants_value() {
+            return Ok(());
+        }
+        require!(room == 0, UR_RESULT_ERROR_INVALID_NULL_POINTER, "{room} bytes are at null");
+        self.size.check()
+    }
+
     /// Answers with one value. Name its type, which must be that of the specification.
     pub(crate) fn value<T: Copy>(self, value: T) -> Result {
         self.list(&[value])
@@ -40,8 +50,7 @@ impl Info {
     pub(crate) fn list<T: Copy>(self, values: &[T]) -> Result {
         let (bytes, room) = (size_of_val(values), self.room_bytes);
         if self.value.is_null() {
-            require!(room == 0, UR_RESULT_ERROR_INVALID_NULL_POINTER, "{room} bytes are at null");
-            return self.size.set(bytes);
+            return self.check().and_then(|()| self.size.set(bytes));
         }
         require!(
             room >= bytes.max(1),

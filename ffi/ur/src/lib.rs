@@ -32,6 +32,7 @@ mod device;
 mod enqueue;
 mod event;
 mod host_work;
+mod image;
 mod kernel;
 mod memory;
 mod native;
@@ -76,6 +77,10 @@ const ENTRY_POINTS: &[&[boundary::EntryPoint]] = &[
     memory::usm::ENTRY_POINTS,
     memory::usm::queued::ENTRY_POINTS,
     host_work::ENTRY_POINTS,
+    image::abilities::ENTRY_POINTS,
+    image::bindless::ENTRY_POINTS,
+    image::copy::ENTRY_POINTS,
+    image::object::ENTRY_POINTS,
     kernel::ENTRY_POINTS,
     kernel::args::ENTRY_POINTS,
     kernel::launch::ENTRY_POINTS,

@@ -2,6 +2,7 @@
 // seconds for each translation unit.
 
 #include "cublas_case.hpp"
+#include "image_cases.hpp"
 #include "launch_cases.hpp"
 #include "memory_cases.hpp"
 #include "queue_cases.hpp"
@@ -25,6 +26,17 @@ int main(int argc, char **argv) {
                        CASE(scratch_memory),
                        CASE(cooperative_groups),
                        CASE(clusters),
+                       CASE(image_round_trips),
+                       CASE(image_boxes),
+                       CASE(image_pitched_copies),
+                       CASE(image_renderer_textures),
+                       CASE(image_lines_and_layers),
+                       CASE(image_mipmaps),
+                       CASE(image_cube_maps),
+                       CASE(image_gathers),
+                       CASE(image_in_plain_usm),
+                       CASE(image_unsampled),
+                       CASE(image_accessors),
                        CASE(events_and_barriers),
                        CASE(progress_without_calls),
                        CASE(host_tasks),

@@ -4,6 +4,7 @@
 // Each case needs a process of its own.
 
 #include "check.hpp"
+#include "image_copy_cases.hpp"
 
 // The double's controls.
 extern "C" size_t double_references(size_t device);
@@ -145,6 +146,9 @@ int main(int argc, char **argv) {
                              {"host_tasks", host_task_exceptions},
                              {"times", nothing_starts_before_its_submit},
                              {"no_bytes", commands_of_no_bytes},
+                             {"images", image_round_trips},
+                             {"image_boxes", image_boxes},
+                             {"pitched", image_pitched_copies},
                              {"fault", a_fault_names_its_cause},
                          });
   return status || double_violations() || std::puts("passed") < 0;

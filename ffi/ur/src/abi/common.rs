@@ -82,6 +82,7 @@ declare! {
             UR_RESULT_ERROR_UNKNOWN = 0x7ffffffe,
         }
         ur_structure_type_t: u32 {
+            UR_STRUCTURE_TYPE_IMAGE_DESC = 1,
             UR_STRUCTURE_TYPE_USM_HOST_DESC = 8,
             UR_STRUCTURE_TYPE_USM_DEVICE_DESC = 9,
             UR_STRUCTURE_TYPE_USM_POOL_LIMITS_DESC = 11,
@@ -90,6 +91,9 @@ declare! {
             UR_STRUCTURE_TYPE_KERNEL_LAUNCH_CLUSTER_PROPERTY = 40,
             UR_STRUCTURE_TYPE_KERNEL_LAUNCH_WORKGROUP_PROPERTY = 41,
             UR_STRUCTURE_TYPE_EXP_COMMAND_BUFFER_DESC = 0x1000,
+            UR_STRUCTURE_TYPE_EXP_SAMPLER_MIP_PROPERTIES = 0x2000,
+            UR_STRUCTURE_TYPE_EXP_SAMPLER_ADDR_MODES = 0x2005,
+            UR_STRUCTURE_TYPE_EXP_SAMPLER_CUBEMAP_PROPERTIES = 0x2006,
         }
         ur_bool_t: u8 {}
         ur_native_handle_t: usize {}

@@ -67,6 +67,7 @@ files! {
     command_buffer
     common
     device
+    image
     kernel
     memory
     platform

@@ -39,8 +39,10 @@ impl Launch {
         let (kernel, arguments) = &self.kernels[0];
         let range =
             Range::from_slices(&self.global, self.local.as_deref(), self.offset.as_deref())?;
+        let brought =
+            arguments.has_images.then(|| arguments.with_images_on(device, true)).transpose()?;
         let mut args = List::new();
-        arguments.list(&mut args)?;
+        brought.as_ref().unwrap_or(arguments).list(&mut args)?;
         // SAFETY: UR's caller answers for the kernel and its memory, in every replay.
         Ok(unsafe { record.launch(kernel.on(device)?, range, &args[..]) }?)
     }

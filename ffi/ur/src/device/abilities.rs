@@ -13,18 +13,10 @@ pub(super) fn answer(device: &Device, name: ur_device_info_t, info: Info) -> Res
     if let Some(flags) = flags(device, name) {
         return info.value(flags);
     }
+    if let Some(answer) = crate::image::abilities::Answer::to(device, name) {
+        return answer.give(info);
+    }
     match name {
-        // There are no images.
-        UR_DEVICE_INFO_MAX_READ_IMAGE_ARGS
-        | UR_DEVICE_INFO_MAX_WRITE_IMAGE_ARGS
-        | UR_DEVICE_INFO_MAX_READ_WRITE_IMAGE_ARGS
-        | UR_DEVICE_INFO_MAX_SAMPLERS
-        | UR_DEVICE_INFO_IMAGE_PITCH_ALIGN_EXP
-        | UR_DEVICE_INFO_MIPMAP_MAX_ANISOTROPY_EXP => info.value(0u32),
-        UR_DEVICE_INFO_IMAGE2D_MAX_WIDTH..=UR_DEVICE_INFO_IMAGE_MAX_ARRAY_SIZE
-        | UR_DEVICE_INFO_MAX_IMAGE_LINEAR_WIDTH_EXP..=UR_DEVICE_INFO_MAX_IMAGE_LINEAR_PITCH_EXP => {
-            info.value(0usize)
-        }
         // The rest of the core queries are optional.
         ..=UR_DEVICE_INFO_MAX_LANES_PER_HW_THREAD => info.unsupported(name),
         _ => info.unknown(name),
@@ -72,16 +64,8 @@ fn yes_or_no(device: &Device, name: ur_device_info_t) -> Option<bool> {
             cuda && serves("urCommandBufferAppendNativeCommandExp")
         }
 
-        UR_DEVICE_INFO_IMAGE_SUPPORT
-        | UR_DEVICE_INFO_IMAGE_SRGB
-        | UR_DEVICE_INFO_BINDLESS_IMAGES_SUPPORT_EXP
-            ..=UR_DEVICE_INFO_BINDLESS_IMAGES_2D_USM_SUPPORT_EXP
-        | UR_DEVICE_INFO_MIPMAP_SUPPORT_EXP
-        | UR_DEVICE_INFO_MIPMAP_ANISOTROPY_SUPPORT_EXP
-        | UR_DEVICE_INFO_MIPMAP_LEVEL_REFERENCE_SUPPORT_EXP
-            ..=UR_DEVICE_INFO_BINDLESS_SAMPLED_IMAGE_FETCH_3D_SUPPORT_EXP
-        | UR_DEVICE_INFO_IMAGE_ARRAY_SUPPORT_EXP
-            ..=UR_DEVICE_INFO_BINDLESS_IMAGES_GATHER_SUPPORT_EXP
+        UR_DEVICE_INFO_EXTERNAL_MEMORY_IMPORT_SUPPORT_EXP
+        | UR_DEVICE_INFO_EXTERNAL_SEMAPHORE_IMPORT_SUPPORT_EXP
         | UR_DEVICE_INFO_MEMORY_EXPORT_EXPORTABLE_DEVICE_MEM_EXP
         | UR_DEVICE_INFO_IPC_MEMORY_SUPPORT_EXP
         | UR_DEVICE_INFO_IPC_PHYSICAL_MEMORY_SUPPORT_EXP

@@ -10,6 +10,7 @@ use strandline::{Arg, LaunchError};
 use strandline_core::launch::{MAX_ARG_BYTES, Param, untyped_local_align_bytes};
 
 use super::Kernel;
+use crate::device::Device;
 use crate::memory::{Backing, Buffer};
 use crate::pointer::bytes_at;
 use crate::prelude::*;
@@ -83,6 +84,8 @@ pub(crate) struct Arguments {
     /// For each parameter, its place in `values` and what it has been given.
     slots: Box<[(Range<usize>, Held)]>,
     values: Box<[u8]>,
+    /// Whether any may be an image, which has a value only [on a device](Self::with_images_on).
+    pub(crate) has_images: bool,
 }
 
 /// Arguments for the host crate. Only a kernel with more than this takes the heap.
@@ -96,7 +99,7 @@ impl Arguments {
         };
         let slots: Box<[_]> = params.iter().map(slot).collect();
         let bytes = slots.iter().map(|(place, _)| place.end).max().unwrap_or(0);
-        Self { slots, values: vec![0; bytes].into() }
+        Self { slots, values: vec![0; bytes].into(), has_images: false }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -115,6 +118,10 @@ impl Arguments {
             Given::Bytes(bytes) => store(index, to, bytes)?,
             Given::Address(address) => store(index, to, &address.to_ne_bytes())?,
             Given::Buffer(buffer) => {
+                if let Some(image) = buffer.image() {
+                    image.check_as_argument()?;
+                    self.has_images = true;
+                }
                 store(index, to, &buffer.address.0.to_ne_bytes())?;
                 Held::Buffer(Arc::downgrade(&buffer.backing))
             }
@@ -153,6 +160,21 @@ impl Arguments {
             Held::Buffer(backing) => backing.upgrade(),
             _ => None,
         })
+    }
+
+    /// The same, with each image brought to `device`.
+    #[cold]
+    pub(crate) fn with_images_on(&self, device: &Device, is_recorded: bool) -> Result<Self> {
+        let mut brought = Self { has_images: false, ..self.clone() };
+        for (index, (_, held)) in self.slots.iter().enumerate() {
+            if let Held::Buffer(backing) = held
+                && let Some(Backing::Image(image)) = backing.upgrade().as_deref()
+            {
+                brought
+                    .set(index as u32, Given::Address(image.surface_on(device, is_recorded)?))?;
+            }
+        }
+        Ok(brought)
     }
 
     /// Puts them all in `list`, unless one has been left out.

@@ -98,6 +98,10 @@ impl Request {
 
     fn launch(&self, enqueue: &Enqueue<'_>, kernel: &Kernel, arguments: &Arguments) -> Result {
         let host = kernel.on(&enqueue.queue.device)?;
+        if arguments.has_images {
+            let brought = arguments.with_images_on(&enqueue.queue.device, false)?;
+            return self.launch(enqueue, kernel, &brought);
+        }
         let mut args = List::new();
         arguments.list(&mut args)?;
         // SAFETY: UR's caller answers for the kernel and its memory.

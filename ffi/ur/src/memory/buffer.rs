@@ -36,8 +36,12 @@ pub(crate) struct Buffer {
 /// What keeps a buffer's memory. A recorded command shares it, and so may outlive the buffer.
 pub(crate) enum Backing {
     Allocation(Ref<Context>, Address),
-    Parent { _alive: Ref<Buffer> },
+    Parent {
+        _alive: Ref<Buffer>,
+    },
     Caller,
+    /// It is no buffer but an image, and has no address and no bytes.
+    Image(Box<crate::image::Image>),
 }
 
 impl Drop for Backing {
@@ -63,6 +67,10 @@ impl Buffer {
         }
     }
 
+    pub(crate) fn of_image(context: &Object<Context>, image: crate::image::Image) -> Self {
+        Self::new(context, Address::NULL, 0, Backing::Image(image.into()))
+    }
+
     /// The address of `bytes` from `offset` on, or `INVALID_SIZE` if they are not all inside.
     pub(crate) fn range(&self, offset: usize, bytes: usize) -> Result<Address> {
         require!(
@@ -81,6 +89,20 @@ impl Drop for Buffer {
     }
 }
 
+/// The host pointer of a new memory object, if its flags agree.
+pub(crate) fn checked_host(
+    flags: ur_mem_flags_t,
+    host: Option<Address>,
+) -> Result<Option<Address>> {
+    check_flags(flags, FLAGS)?;
+    require!(
+        host.is_some() == (flags & FROM_HOST != 0),
+        UR_RESULT_ERROR_INVALID_HOST_PTR,
+        "the flags {flags:#x} must name a host pointer exactly when one is given"
+    );
+    Ok(host)
+}
+
 entry_points! {
     fn urMemBufferCreate(
         context: ur_context_handle_t, flags: ur_mem_flags_t, bytes: usize,
@@ -91,11 +113,7 @@ entry_points! {
         buffer.create(|| {
             require!(bytes > 0, UR_RESULT_ERROR_INVALID_BUFFER_SIZE, "a buffer cannot be empty");
             let host = properties.optional().and_then(|given| address_of(given.pHost).ok());
-            require!(
-                host.is_some() == (flags & FROM_HOST != 0),
-                UR_RESULT_ERROR_INVALID_HOST_PTR,
-                "the flags {flags:#x} must name a host pointer exactly when one is given"
-            );
+            checked_host(flags, host)?;
             let kind = match context.devices.len() {
                 _ if flags & UR_MEM_FLAG_ALLOC_HOST_POINTER != 0 => MemoryKind::Pinned,
                 1 => MemoryKind::Device,
@@ -148,11 +166,13 @@ entry_points! {
         })
     }
 
-    /// The native handle is the address.
+    /// The native handle is the address, or an image's `CUarray`.
     fn urMemGetNativeHandle(
-        buffer: ur_mem_handle_t, _device: ur_device_handle_t, native: Out<ur_native_handle_t>
+        buffer: ur_mem_handle_t, device: ur_device_handle_t, native: Out<ur_native_handle_t>
     ) {
-        native.set(buffer.get()?.address.0 as usize)
+        let (buffer, device) = (buffer.get()?, device.optional().map(|device| &**device));
+        native.check()?;
+        native.set(buffer.image().map_or(Ok(buffer.address.0), |image| image.native(device))? as usize)
     }
 
     /// The buffer reaches from the address to the end of its allocation.
@@ -182,7 +202,7 @@ entry_points! {
     fn urMemGetInfo(buffer: ur_mem_handle_t, name: ur_mem_info_t; info: Info) {
         let buffer = buffer.get()?;
         match name {
-            UR_MEM_INFO_SIZE => info.value(buffer.bytes),
+            UR_MEM_INFO_SIZE => info.value(buffer.image().map_or(buffer.bytes, |it| it.bytes())),
             UR_MEM_INFO_CONTEXT => info.value(buffer.context.handle()),
             UR_MEM_INFO_REFERENCE_COUNT => info.value(buffer.owners()),
             _ => info.unknown(name),

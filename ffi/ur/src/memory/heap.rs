@@ -56,7 +56,7 @@ impl Context {
     }
 
     /// Runs a command that follows nothing on one of its devices, and waits for it.
-    pub(super) fn run_on(
+    pub(crate) fn run_on(
         &self,
         device: &Object<Device>,
         command: impl FnOnce(Submit<'_, Event>) -> strandline::Result<Event>,
@@ -97,7 +97,7 @@ impl Context {
     }
 
     /// As [`find`](Self::find), but also what other libraries have allocated.
-    pub(super) fn find_any(&self, address: Address) -> Option<(&Ref<Device>, AllocationInfo)> {
+    pub(crate) fn find_any(&self, address: Address) -> Option<(&Ref<Device>, AllocationInfo)> {
         self.find(address).or_else(|| {
             let ordinal = strandline::cuda::ordinal_at(self.home().host().ok()?, address)?;
             let device = self.devices.iter().find(|device| device.info.ordinal == ordinal)?;

@@ -63,6 +63,10 @@ impl Request<'_> {
     fn now(&self, desc: In<ur_usm_desc_t>, out: Out<*mut c_void>) -> Result {
         out.check()?;
         let align_bytes = desc.optional().map_or(Ok(1), alignment)?;
+        // An image can be made over any USM that is large enough to be one.
+        let for_images = self.device.hardware.textures.as_ref().map_or(1, |it| it.align_bytes);
+        let align_bytes =
+            align_bytes.max(if self.bytes >= for_images { for_images as u64 } else { 1 });
         require!(self.bytes > 0, UR_RESULT_ERROR_INVALID_USM_SIZE, "an allocation cannot be empty");
         self.allocate(align_bytes, None, out, |address| match self.zero_bytes() {
             0 => Ok(()),
@@ -178,6 +182,20 @@ entry_points! {
     ) {
         let (context, device, pool) = (context.get()?, device.get()?, pool.optional());
         Request { context, device, pool, kind: MemoryKind::Managed, bytes }.now(desc, out)
+    }
+
+    /// Each row is aligned as an image's first must be.
+    fn urUSMPitchedAllocExp(
+        context: ur_context_handle_t, device: ur_device_handle_t, desc: In<ur_usm_desc_t>,
+        pool: ur_usm_pool_handle_t, row_bytes: usize, rows: usize, _element_bytes: usize,
+        out: Out<*mut c_void>, pitch: Out<usize>
+    ) {
+        let (context, device, pool) = (context.get()?, device.get()?, pool.optional());
+        pitch.check()?;
+        let pitch_bytes = device.hardware.textures.unwrap_or_default().pitch_for(row_bytes);
+        let bytes = pitch_bytes.saturating_mul(rows);
+        Request { context, device, pool, kind: MemoryKind::Device, bytes }.now(desc, out)?;
+        pitch.set(pitch_bytes)
     }
 
     fn urUSMFree(context: ur_context_handle_t, memory: *mut c_void) {

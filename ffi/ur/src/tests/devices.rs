@@ -48,7 +48,8 @@ fn what_is_unsupported_is_not_claimed() {
             (UR_DEVICE_INFO_GRAPH_RECORD_AND_REPLAY_SUPPORT_EXP, "urGraphCreateExp"),
         ] {
             let claimed = query!(bool, urDeviceGetInfo(rig.device, name));
-            assert_eq!(claimed, crate::boundary::serves(function), "{function}");
+            let is_served = crate::boundary::serves(function) && rig.double.is_some();
+            assert_eq!(claimed, is_served, "{function}");
         }
     });
 }
