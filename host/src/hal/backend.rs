@@ -196,6 +196,13 @@ pub unsafe trait Backend: Timestamps + Any + Send + Sync {
         self.copy(stream, transfer)
     }
 
+    /// Queues two or more copies in one call, if they are the planes of a box whose sides are each of one
+    /// kind of memory. It may block as [`Driver::copy`] would on the first. With `false`, nothing was queued.
+    fn copy_planes(&self, stream: RawStream, planes: &[Transfer]) -> DriverResult<bool> {
+        let _ = (stream, planes);
+        Ok(false)
+    }
+
     /// Queues a copy between this device and `peer`, ordered both on `stream` and on the peer's
     /// `peer_stream`. With `false`, nothing was queued and the copy goes through the host.
     fn copy_with_peer(

@@ -282,6 +282,10 @@ unsafe impl Backend for Cuda {
         self.copy(stream, transfer)
     }
 
+    fn copy_planes(&self, stream: RawStream, planes: &[Transfer]) -> DriverResult<bool> {
+        self.queue_planes(stream, planes)
+    }
+
     fn copy_with_peer(
         &self,
         stream: RawStream,

@@ -4,12 +4,13 @@
 //! any thread's wait for the whole context fail. A capture that cannot be a node cuts the graph in
 //! two, and is launched between them.
 
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::Cuda;
 use super::api::output;
 use super::context::{Context, Current};
+use super::copy::one_plane;
 use super::fill::Memset;
 use super::graph::{self, Executable, Node, list};
 use super::status::failure;
@@ -232,37 +233,9 @@ impl graph::Graph {
         cuda: &Current<'_>,
         after: &[Node],
         it: &Transfer,
-        [dst_type, src_type]: [CUmemorytype; 2],
+        types: [CUmemorytype; 2],
     ) -> DriverResult<Node> {
-        // One row needs no pitch, and may be longer than any.
-        let pitch = |bytes: u64| if it.rows == 1 { 0 } else { bytes as usize };
-        let params = CUDA_MEMCPY3D {
-            srcXInBytes: 0,
-            srcY: 0,
-            srcZ: 0,
-            srcLOD: 0,
-            srcMemoryType: src_type,
-            srcHost: null(),
-            srcDevice: it.src.0,
-            srcArray: null_mut(),
-            reserved0: null_mut(),
-            srcPitch: pitch(it.src_pitch_bytes),
-            srcHeight: 0,
-            dstXInBytes: 0,
-            dstY: 0,
-            dstZ: 0,
-            dstLOD: 0,
-            dstMemoryType: dst_type,
-            dstHost: null_mut(),
-            dstDevice: it.dst.0,
-            dstArray: null_mut(),
-            reserved1: null_mut(),
-            dstPitch: pitch(it.dst_pitch_bytes),
-            dstHeight: 0,
-            WidthInBytes: it.row_bytes as usize,
-            Height: it.rows as usize,
-            Depth: 1,
-        };
+        let params = one_plane(it, types);
         let (params, context) = (&raw const params, self.context.raw());
         // SAFETY: the graph is live, and the driver copies the list and the parameters.
         let added = output(|out| unsafe {

@@ -306,6 +306,13 @@ unsafe impl Backend for Traced {
         self.recorder.command(stream, what, || self.inner().copy_pinned(stream, transfer))
     }
 
+    fn copy_planes(&self, stream: RawStream, planes: &[Transfer]) -> DriverResult<bool> {
+        let copy = || self.inner().copy_planes(stream, planes);
+        let queued =
+            [Queued::Command(What::Copy { bytes: planes.iter().map(Transfer::bytes).sum() })];
+        self.recorder.timed(stream, copy, |done| (*done == Ok(true)).then_some(queued))
+    }
+
     fn copy_with_peer(
         &self,
         stream: RawStream,

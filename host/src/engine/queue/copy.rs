@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use strandline_core::runtime::{Command, Observe, Work};
-use strandline_core::staging::Direction;
+use strandline_core::staging::{Direction, MIN_COPY_BYTES};
 use strandline_core::{CopyFacts, Route, Via, WaitFor};
 
 use super::opened::Opened;
@@ -166,6 +166,9 @@ impl Order<'_> {
     /// As for [`copy_raw_all`](crate::Submit::copy_raw_all).
     pub(crate) unsafe fn copy_all(&self, transfers: &[Transfer]) -> Result<Ticket> {
         let opened = self.open(Work::Transfer, &[])?;
+        if self.copy_planes(&opened, transfers).inspect_err(|error| opened.gave_up(error))? {
+            return Ok(opened.close());
+        }
         let (mut queued, mut staged) = (false, false);
         for transfer in transfers {
             // SAFETY: the caller's promise.
@@ -195,30 +198,69 @@ impl Order<'_> {
         copied.map(|()| opened.close())
     }
 
+    /// Queues all of an open command's transfers in one call of the driver, or none. Tells which.
+    fn copy_planes(&self, opened: &Opened<'_>, planes: &[Transfer]) -> Result<bool> {
+        let [first, _, ..] = planes else { return Ok(false) };
+        // Larger ones may be worth staging, and their calls cost little beside their bytes.
+        if first.bytes() >= MIN_COPY_BYTES
+            || self.await_route(opened, self.facts_of(first))? != Via::Driver
+        {
+            return Ok(false);
+        }
+        let queued = self.device.backend().copy_planes(opened.stream, planes);
+        queued.map_err(|error| self.device.driver_failed(error))
+    }
+
     /// Does one transfer of an open command. Tells whether it is over, and not merely queued.
     ///
     /// # Safety
     /// As for [`copy_raw`](crate::Submit::copy_raw).
     unsafe fn copy_part(&self, opened: &Opened<'_>, transfer: &Transfer) -> Result<bool> {
-        let (device, backend) = (self.device, self.device.backend());
-        let (direction, in_callback) = (device.stageable(transfer), may_block().is_err());
-        let (listed, behind_callbacks) = (!self.after.is_empty(), device.staging().has_callbacks());
+        let direction = self.device.stageable(transfer);
+        let facts = CopyFacts { stageable: direction.is_some(), ..self.facts_of(transfer) };
+        // SAFETY: the caller's promise.
+        unsafe { self.follow_route(opened, transfer, facts, direction) }
+    }
+
+    /// Those of a copy between bare addresses that is not staged.
+    fn facts_of(&self, transfer: &Transfer) -> CopyFacts {
+        let (backend, in_callback) = (self.device.backend(), may_block().is_err());
+        let (listed, behind_callbacks) =
+            (!self.after.is_empty(), self.device.staging().has_callbacks());
         // Each question is a driver call.
         let is_ordinary =
             |side, matters| matters && !transfer.is_empty() && backend.is_ordinary(side);
-        let facts = CopyFacts {
+        CopyFacts {
             empty: transfer.is_empty(),
             within_pinned: !transfer.is_empty() && backend.is_within_pinned(transfer),
             ordinary_src: is_ordinary(transfer.src, in_callback || listed || behind_callbacks),
             ordinary_dst: is_ordinary(transfer.dst, in_callback),
-            stageable: direction.is_some(),
             listed,
             behind_callbacks,
             in_callback,
             ..CopyFacts::default()
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.follow_route(opened, transfer, facts, direction) }
+        }
+    }
+
+    /// Waits as the core's route for these `facts` says, and tells what is then to move the bytes.
+    fn await_route(&self, opened: &Opened<'_>, facts: CopyFacts) -> Result<Via> {
+        let (device, backend) = (self.device, self.device.backend());
+        let asks = facts.blocking || facts.route().is_some_and(|it| it.wait != WaitFor::Nothing);
+        let shared = if asks { backend.check_shared(opened.stream) } else { Ok(()) };
+        let captured = shared.is_err_and(|error| error.kind == DriverErrorKind::Unavailable);
+        let route = CopyFacts { captured, ..facts }.route();
+        if !captured || route.is_none() {
+            shared.map_err(|error| device.driver_failed(error))?;
+        }
+        let Some(Route { wait, via }) = route else { return may_block().map(|()| Via::Driver) };
+        match wait {
+            WaitFor::Nothing => {}
+            // Opening has waited for other devices' events.
+            WaitFor::WaitList => self.listed().try_for_each(|it| device.wait(it, self.deadline))?,
+            WaitFor::Dependencies if facts.blocking => opened.wait(self.deadline)?,
+            WaitFor::Dependencies => device.wait(opened.begun, self.deadline)?,
+        }
+        Ok(via)
     }
 
     /// Starts one transfer of an open command, by the route that the core gives for these `facts`.
@@ -234,21 +276,7 @@ impl Order<'_> {
         direction: Option<Direction>,
     ) -> Result<bool> {
         let (device, backend) = (self.device, self.device.backend());
-        let asks = facts.blocking || facts.route().is_some_and(|it| it.wait != WaitFor::Nothing);
-        let shared = if asks { backend.check_shared(opened.stream) } else { Ok(()) };
-        let captured = shared.is_err_and(|error| error.kind == DriverErrorKind::Unavailable);
-        let route = CopyFacts { captured, ..facts }.route();
-        if !captured || route.is_none() {
-            shared.map_err(|error| device.driver_failed(error))?;
-        }
-        let Some(Route { wait, via }) = route else { return may_block().map(|()| false) };
-        match wait {
-            WaitFor::Nothing => {}
-            // Opening has waited for other devices' events.
-            WaitFor::WaitList => self.listed().try_for_each(|it| device.wait(it, self.deadline))?,
-            WaitFor::Dependencies if facts.blocking => opened.wait(self.deadline)?,
-            WaitFor::Dependencies => device.wait(opened.begun, self.deadline)?,
-        }
+        let via = self.await_route(opened, facts)?;
         if let (Via::Staging, Some(direction)) = (via, direction)
             // SAFETY: the caller's promise, and the dependencies are done.
             && unsafe { device.copy_staged(transfer, direction, self.deadline) }?

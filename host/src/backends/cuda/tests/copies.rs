@@ -3,9 +3,13 @@
 use strandline_cuda_double::code;
 
 use super::*;
-use crate::{MemoryKind, Rows};
+use crate::{Address, MemoryKind, Rows, Transfer};
 
-on_both!(fills_take_any_pattern_at_any_offset, rectangles_go_between_all_kinds_of_memory);
+on_both!(
+    fills_take_any_pattern_at_any_offset,
+    rectangles_go_between_all_kinds_of_memory,
+    planes_land_in_their_places_however_they_are_spaced
+);
 
 const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Managed];
 
@@ -54,6 +58,49 @@ fn rectangles_go_between_all_kinds_of_memory(device: &Device) -> Result {
         }
     }
     assert_copies_rows(&queue, [MemoryKind::Device; 2], TALL)
+}
+
+/// Reads planes of 3 rows of 5 bytes, which start at these places, into a vector.
+fn assert_reads_planes(device: &Device, starts: [u64; 4]) -> Result {
+    let (queue, values) = (in_order(device)?, bytes(400));
+    let (src, mut dst) = (Buffer::from_slice(&queue, &values)?, vec![0u8; 60]);
+    let (to, from) = (Address(dst.as_mut_ptr() as u64), src.address());
+    let plane = |(at, start)| {
+        Transfer::rows((to.offset(15 * at), 5), (from.offset(start), 8), 5, 3).unwrap()
+    };
+    let planes: Vec<_> = (0..).zip(starts).map(plane).collect();
+    // SAFETY: they lie in the two, which outlive the wait.
+    unsafe { queue.with_event().copy_raw_all(&planes) }?.wait()?;
+    let rows = starts.into_iter().flat_map(|start| [0, 8, 16].map(|row| (start + row) as usize));
+    assert_eq!(dst, rows.flat_map(|row| values[row..row + 5].to_vec()).collect::<Vec<_>>());
+    Ok(())
+}
+
+/// The first two are boxes.
+const PLANES: [[u64; 4]; 6] = [
+    [1, 41, 81, 121],
+    [0, 24, 48, 72],
+    [1, 41, 81, 129],
+    [1, 42, 83, 124],
+    [0, 16, 32, 48],
+    [120, 80, 40, 0],
+];
+
+fn planes_land_in_their_places_however_they_are_spaced(device: &Device) -> Result {
+    PLANES.into_iter().try_for_each(|starts| assert_reads_planes(device, starts))
+}
+
+#[test]
+fn a_box_is_one_call_unless_the_driver_refuses_it() -> Result {
+    over_double(|double, device| {
+        let calls = || ["cuMemcpy3DAsync_v2", "cuMemcpy2DAsync_v2"].map(|it| double.calls(it));
+        planes_land_in_their_places_however_they_are_spaced(device)?;
+        assert_eq!(calls(), [2, 16]);
+        double.fail_nth_call_of("cuMemcpy3DAsync_v2", 0, code::INVALID_VALUE);
+        assert_reads_planes(device, PLANES[0])?;
+        assert_eq!(calls(), [3, 20]);
+        Ok(())
+    })
 }
 
 #[test]
