@@ -118,6 +118,11 @@ impl Server {
         })
     }
 
+    /// Whether any mark has yet to be reported.
+    pub fn awaits_marks(&self) -> bool {
+        self.streams.have_marks()
+    }
+
     /// Asks to be rung or woken when there is more to do. False if there is already.
     pub fn prepare_to_sleep(&mut self, waker: &Waker) -> bool {
         self.port.ask_for_ring();

@@ -133,6 +133,10 @@ impl Streams {
         Ok(found > 0)
     }
 
+    pub fn have_marks(&self) -> bool {
+        self.streams.iter().any(|stream| !stream.marks.is_empty())
+    }
+
     /// Has `waker` woken when any stream reaches its next mark. False if one already has.
     pub fn wake_at_next_mark(&mut self, waker: &Waker) -> bool {
         let mut oldest = self.streams.iter_mut().filter_map(|stream| stream.marks.front_mut());

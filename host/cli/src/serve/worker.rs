@@ -20,8 +20,12 @@ use super::{BROKE_OFF, START_AGAIN, ServeOptions, demo, say};
 /// The time between signs of life, and the longest sleep.
 const BEAT: Duration = Duration::from_millis(10);
 
-/// After so long with no work it yields between polls, as a CPU's kernel may need the core.
+/// After so long with no work it yields between polls, if a kernel or the client may need the core.
+/// Otherwise it does not, as each system call leaves the driver's next calls slower.
 const BUSY: Duration = Duration::from_micros(20);
+
+/// How long a ring waits for other marks that are still to be reached. It takes a system call.
+const COALESCING: Duration = Duration::from_micros(10);
 
 /// A worker whose loop stands still for so many beats is stuck, as in the driver, and is replaced.
 const STUCK_BEATS: u32 = 1000;
@@ -48,6 +52,9 @@ pub fn run(options: &ServeOptions, sources: &[Source], parent: u32, bytes: usize
     unsafe { libc::atexit(break_off) };
     let spin = Duration::from_micros(options.spin_us.into());
     let (mut beat_due, mut last_work, mut may_sleep) = (Instant::now(), Instant::now(), false);
+    let has_own_core = device.info().backend != "cpu"
+        && thread::available_parallelism().is_ok_and(|cores| cores.get() > 2);
+    let mut ring_due = None;
     loop {
         let now = Instant::now();
         if now >= beat_due {
@@ -61,7 +68,7 @@ pub fn run(options: &ServeOptions, sources: &[Source], parent: u32, bytes: usize
         let news = server.step();
         match &news {
             News::None | News::Work { ring: false } => {}
-            News::Work { ring: true } => doorbell.ring(),
+            News::Work { ring: true } => _ = ring_due.get_or_insert(now + COALESCING),
             News::Session(text) => {
                 doorbell.ring();
                 say(text);
@@ -71,7 +78,10 @@ pub fn run(options: &ServeOptions, sources: &[Source], parent: u32, bytes: usize
                 start_again(why);
             }
         }
-        if !matches!(news, News::None) {
+        if ring_due.take_if(|due| now >= *due || !server.awaits_marks()).is_some() {
+            doorbell.ring();
+        }
+        if !matches!(news, News::None) || ring_due.is_some() {
             (last_work, may_sleep) = (now, false);
         } else if may_sleep {
             doorbell.sleep(BEAT);
@@ -79,7 +89,7 @@ pub fn run(options: &ServeOptions, sources: &[Source], parent: u32, bytes: usize
         } else if now - last_work >= spin {
             // One more step follows, which finds what came before the client saw this.
             may_sleep = server.prepare_to_sleep(&doorbell.waker);
-        } else if now - last_work >= BUSY {
+        } else if now - last_work >= BUSY && !has_own_core {
             thread::yield_now();
         } else {
             hint::spin_loop();
