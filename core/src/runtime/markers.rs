@@ -77,7 +77,13 @@ impl<S: Storage> Runtime<S> {
             return Ok(spare);
         }
         if listed >= RECYCLE_MARKERS {
-            self.refresh(driver, index)?;
+            // A device that keeps up has reached all but the last few, and to learn how few costs more polls.
+            match self.timeline.nth(index, listed - RECYCLE_MARKERS / 4) {
+                Some(mark) if self.is_reached(driver, &mark)? => {
+                    self.timeline.complete(Point { stream: StreamId(index), seq: mark.seq });
+                }
+                _ => self.refresh(driver, index)?,
+            }
         }
         if let Some(marker) = self.spare_or_new(driver, spec)? {
             return Ok(marker);
