@@ -83,6 +83,10 @@ const KEPT_EVENTS: usize = 1024;
 /// The nodes of the handwritten graph: whole rounds of the loop, of which a round of timing has a whole number.
 const GRAPH_NODES: usize = 100;
 
+/// Where a word lies changes a kernel's time on it by a tenth, so each side moves among so many, so far apart.
+const WORDS: usize = 100;
+const WORD_PITCH: usize = 1088;
+
 /// How the baseline launches.
 #[derive(Clone, Copy, PartialEq)]
 enum Against {
@@ -97,6 +101,13 @@ struct PlannedLaunch {
     kernel: usize,
     grid: u32,
     by: u32,
+}
+
+impl PlannedLaunch {
+    /// The index of the word that it updates.
+    fn word(&self) -> usize {
+        self.by as usize / GRAPH_NODES % WORDS * WORD_PITCH
+    }
 }
 
 /// The launches of all rounds, no two of which have the same arguments.
@@ -131,21 +142,24 @@ fn sustained(
         functions.push(cuda.function(raw_module, &name)?);
     }
     let (queue, stream) = (gpu.device.queue(QueueFlags::empty())?, cuda.stream()?);
-    let (mut state, raw_state) = (Buffer::from_slice(&queue, &[0u32])?, cuda.upload(&[0u32])?);
+    let mut expected = vec![0u32; WORDS * WORD_PITCH];
+    let (mut state, raw_state) = (Buffer::from_slice(&queue, &expected)?, cuda.upload(&expected)?);
+    let raw_word = |step: &PlannedLaunch| raw_state.raw + 4 * step.word() as u64;
     let mut events: Vec<Option<Event>> = vec![None; KEPT_EVENTS];
     let raw_events: Vec<_> = (0..KEPT_EVENTS).map(|_| cuda.event()).collect::<Result<_>>()?;
     let mut rounds = steps.chunks(LAUNCHES as usize).cycle();
     let mut raw_rounds = rounds.clone();
     let mut ours = |state: &mut Buffer<u32>| {
-        for &PlannedLaunch { kernel, grid, by } in rounds.next().unwrap_or_default() {
+        for step @ &PlannedLaunch { kernel, grid, by } in rounds.next().unwrap_or_default() {
+            let word = state.slice_mut(step.word()..=step.word())?;
             let (kernel, range) = (&kernels[kernel], Range::groups(grid, 1));
             // SAFETY: one item updates one value, and the queue is in order.
             unsafe {
                 if with_events {
-                    let event = queue.with_event().launch(kernel, range, (&mut *state, by))?;
+                    let event = queue.with_event().launch(kernel, range, (word, by))?;
                     events[by as usize % KEPT_EVENTS] = Some(event);
                 } else {
-                    queue.launch(kernel, range, (&mut *state, by))?;
+                    queue.launch(kernel, range, (word, by))?;
                 }
             }
         }
@@ -156,10 +170,10 @@ fn sustained(
     let state_alone = queue.to_vec(&state)?;
     queue.fill(&mut state, 0)?;
     queue.finish()?;
-    let launch = |&PlannedLaunch { kernel, grid, by }: &PlannedLaunch| {
+    let launch = |step @ &PlannedLaunch { kernel, grid, by }: &PlannedLaunch| {
         // SAFETY: as above, and the event is alive.
         unsafe {
-            cuda.launch(functions[kernel], [grid, 1], &stream, [arg(&raw_state.raw), arg(&by)])?;
+            cuda.launch(functions[kernel], [grid, 1], &stream, [arg(&raw_word(step)), arg(&by)])?;
             if with_events {
                 cuda.cuEventRecord(raw_events[by as usize % KEPT_EVENTS].raw, stream.raw)?;
             }
@@ -177,7 +191,8 @@ fn sustained(
     let graph = (against == Against::Graph).then(capture).transpose()?;
     let rewrite = |graph: &Graph, steps: &[PlannedLaunch]| {
         for (&node, step) in nodes.iter().zip(steps) {
-            let mut args = [arg(&raw_state.raw), arg(&step.by)];
+            let word = raw_word(step);
+            let mut args = [arg(&word), arg(&step.by)];
             let params = KernelNode {
                 function: functions[step.kernel],
                 grid: [step.grid, 1, 1],
@@ -201,11 +216,12 @@ fn sustained(
         cuda.sync(&stream)
     };
     let timings = compare(ROUNDS, LAUNCHES, || ours(&mut state), baseline)?;
-    let expected = steps.iter().fold(0u32, |state, step| {
-        state.wrapping_mul(FACTORS[step.kernel]).wrapping_add(step.by + step.grid - 1)
-    });
+    for step in steps {
+        let word = &mut expected[step.word()];
+        *word = word.wrapping_mul(FACTORS[step.kernel]).wrapping_add(step.by + step.grid - 1);
+    }
     for ours in [state_alone, queue.to_vec(&state)?] {
-        check(&ours, &cuda.download(raw_state.raw, 1)?, [expected].into_iter())?;
+        check(&ours, &cuda.download(raw_state.raw, expected.len())?, expected.iter().copied())?;
     }
     let detail = format!("{:.0} ns before this row's baseline had run", alone.median_ns);
     Ok(Timings { detail: Some(detail), ..timings })
