@@ -97,7 +97,8 @@ int main(int argc, char **argv) {
           {"bitonic_sort", bitonic_sort},
           {"lu", lu},
           {"graph_replay", graph_replay},
-          {"small_upload", small_upload},
+          {"small_upload", [] { small_uploads("small_upload", false); }},
+          {"upload_and_wait", [] { small_uploads("upload_and_wait", true); }},
           {"strided_read", strided_read},
       });
 }

@@ -86,16 +86,19 @@ inline void graph_replay() {
   sycl::free(items, queue);
 }
 
-// Uploads of 64 bytes from a vector, and then a wait; for each upload.
-inline void small_upload() {
+// Uploads of 64 bytes from a vector, with a wait after each or after all; for each upload.
+inline void small_uploads(const char *row, bool wait_for_each) {
   constexpr size_t width = 64 / sizeof(uint32_t), uploads = 1000, count = width * uploads;
   auto queue = in_order_queue();
   std::vector<uint32_t> source(count);
   std::iota(source.begin(), source.end(), 0);
   auto *items = sycl::malloc_device<uint32_t>(count, queue);
-  measure("small_upload", uploads, [&] {
-    for (size_t start = 0; start < count; start += width)
-      queue.copy(source.data() + start, items + start, width);
+  measure(row, uploads, [&] {
+    for (size_t start = 0; start < count; start += width) {
+      auto done = queue.copy(source.data() + start, items + start, width);
+      if (wait_for_each)
+        done.wait();
+    }
     queue.wait_and_throw();
   });
   check(download(queue, items, count) == source, "the copy is its source");

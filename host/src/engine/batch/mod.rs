@@ -73,17 +73,22 @@ impl Drop for Batcher {
 pub(crate) struct Layer(Arc<Lanes>);
 
 impl Layer {
-    /// Holds or sends a launch of `queue`, on a stream that the device knows by `id`.
+    /// Holds or sends a launch of `queue`, on a stream that the device knows by `id`. One that stands for
+    /// an `upload` is sent as that.
     #[inline]
     pub(crate) fn offer(
         &self,
         queue: &Arc<Batched>,
         (stream, id): (RawStream, StreamId),
-        launch: &Launch<'_>,
+        (launch, upload): (&Launch<'_>, Option<&Transfer>),
         offer: Offer,
     ) -> DriverResult {
         self.0.with_new_lane(queue, stream, id, |lane, outlet| {
-            lane.launch(outlet, launch, offer, || self.0.now_ns())
+            let at_once = |stream| match upload {
+                Some(upload) => outlet.driver.copy(stream, upload),
+                None => outlet.driver.launch(stream, launch),
+            };
+            lane.hold_or(outlet, launch, offer, || self.0.now_ns(), at_once)
         })
     }
 

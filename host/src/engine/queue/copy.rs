@@ -165,6 +165,13 @@ impl Order<'_> {
     /// # Safety
     /// As for [`copy_raw_all`](crate::Submit::copy_raw_all).
     pub(crate) unsafe fn copy_all(&self, transfers: &[Transfer]) -> Result<Ticket> {
+        let as_upload = CopyFacts { ordinary_src: true, ..self.circumstances() }.route();
+        if let ([only], Some(Route { wait: WaitFor::Nothing, .. })) = (transfers, as_upload)
+            // SAFETY: the caller's promise, and by that route the driver would read the source now.
+            && let Some(sent) = unsafe { self.small_upload(only) }
+        {
+            return sent;
+        }
         let opened = self.open(Work::Transfer, &[])?;
         if self.copy_planes(&opened, transfers).inspect_err(|error| opened.gave_up(error))? {
             return Ok(opened.close());
@@ -222,11 +229,21 @@ impl Order<'_> {
         unsafe { self.follow_route(opened, transfer, facts, direction) }
     }
 
-    /// Those of a copy between bare addresses that is not staged.
+    /// The facts that hold for any copy between bare addresses.
+    #[inline]
+    fn circumstances(&self) -> CopyFacts {
+        CopyFacts {
+            listed: !self.after.is_empty(),
+            behind_callbacks: self.device.staging().has_callbacks(),
+            in_callback: may_block().is_err(),
+            ..CopyFacts::default()
+        }
+    }
+
+    /// Those of one that is not staged.
     fn facts_of(&self, transfer: &Transfer) -> CopyFacts {
-        let (backend, in_callback) = (self.device.backend(), may_block().is_err());
-        let (listed, behind_callbacks) =
-            (!self.after.is_empty(), self.device.staging().has_callbacks());
+        let (backend, facts) = (self.device.backend(), self.circumstances());
+        let CopyFacts { listed, behind_callbacks, in_callback, .. } = facts;
         // Each question is a driver call.
         let is_ordinary =
             |side, matters| matters && !transfer.is_empty() && backend.is_ordinary(side);
@@ -235,10 +252,7 @@ impl Order<'_> {
             within_pinned: !transfer.is_empty() && backend.is_within_pinned(transfer),
             ordinary_src: is_ordinary(transfer.src, in_callback || listed || behind_callbacks),
             ordinary_dst: is_ordinary(transfer.dst, in_callback),
-            listed,
-            behind_callbacks,
-            in_callback,
-            ..CopyFacts::default()
+            ..facts
         }
     }
 

@@ -65,10 +65,10 @@ fn assert_reads_planes(device: &Device, starts: [u64; 4]) -> Result {
     let (queue, values) = (in_order(device)?, bytes(400));
     let (src, mut dst) = (Buffer::from_slice(&queue, &values)?, vec![0u8; 60]);
     let (to, from) = (Address(dst.as_mut_ptr() as u64), src.address());
-    let plane = |(at, start)| {
+    let plane = |(at, start): (u64, u64)| {
         Transfer::rows((to.offset(15 * at), 5), (from.offset(start), 8), 5, 3).unwrap()
     };
-    let planes: Vec<_> = (0..).zip(starts).map(plane).collect();
+    let planes: Vec<_> = (0u64..).zip(starts).map(plane).collect();
     // SAFETY: they lie in the two, which outlive the wait.
     unsafe { queue.with_event().copy_raw_all(&planes) }?.wait()?;
     let rows = starts.into_iter().flat_map(|start| [0, 8, 16].map(|row| (start + row) as usize));

@@ -39,6 +39,7 @@ mod starting;
 mod streams;
 mod textures;
 mod timing;
+mod uploads;
 
 use std::fmt::Debug;
 use std::sync::mpsc::{Sender, channel};
