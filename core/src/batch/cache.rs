@@ -16,9 +16,9 @@ const CANDIDATES: usize = 64;
 /// How often wasted builds may double the price of the next.
 const MAX_CAUTION: u32 = 8;
 
-/// What a chain saves over plain calls for `keys`, if `new_kernels` of them must be put in and so
-/// many `overlaps` of theirs are in it.
-fn saving_ns(keys: &[Key], new_kernels: usize, overlaps: usize, tuning: &Tuning) -> u64 {
+/// What a chain saves over plain calls for `keys`, with so many `overlaps` of theirs in it. `new_kernels` is
+/// how many of them must be put in, or `None` if it has only ever had these.
+fn saving_ns(keys: &[Key], new_kernels: Option<usize>, overlaps: usize, tuning: &Tuning) -> u64 {
     let launches = launches_in(keys);
     if launches < tuning.shortest_chain.into() {
         return 0;
@@ -30,7 +30,8 @@ fn saving_ns(keys: &[Key], new_kernels: usize, overlaps: usize, tuning: &Tuning)
     let chained_ns = u64::from(tuning.chain_ns)
         + times(launches, tuning.chained_launch_ns)
         + times(marks, tuning.chained_record_ns)
-        + times(new_kernels, tuning.new_kernel_ns);
+        + new_kernels
+            .map_or(0, |new| times(new, tuning.new_kernel_ns) + times(launches, tuning.altered_ns));
     plain_ns.saturating_sub(chained_ns)
 }
 
@@ -53,6 +54,8 @@ struct Cached {
     is_built: bool,
     /// Whether its last batch brought mostly new arguments, and so it is no place's own.
     is_spare: bool,
+    /// Whether it has had other kernels than it was built with, or was built to take any.
+    is_altered: bool,
 }
 
 impl Cached {
@@ -70,7 +73,8 @@ impl Cached {
         }
         let [new_kernels, new_args, overlaps] =
             keeps_order.then_some([new_kernels, new_args, overlaps].map(usize::from))?;
-        let saving_ns = saving_ns(start, new_kernels, overlaps, tuning);
+        let is_altered = self.is_altered || new_kernels > 0;
+        let saving_ns = saving_ns(start, is_altered.then_some(new_kernels), overlaps, tuning);
         let rewriting_ns = times(new_args, tuning.same_args_ns);
         (saving_ns > 0).then_some(Fit {
             raw: self.raw,
@@ -78,6 +82,7 @@ impl Cached {
             saving_ns,
             rewriting_ns,
             is_stranger: 2 * new_args > start.len(),
+            is_altered,
         })
     }
 }
@@ -102,6 +107,27 @@ pub(super) struct Fit {
     rewriting_ns: u64,
     /// Whether most of them are.
     is_stranger: bool,
+    /// Whether the chain is then altered.
+    is_altered: bool,
+}
+
+/// What a chain is built for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Kernels with their arguments, as they come at one place of a step.
+    Place,
+    /// Kernels, with any arguments.
+    Kernels,
+    /// Any kernels.
+    Any,
+}
+
+/// A chain for so many `steps` of a batch, from its `first`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wanted {
+    pub(super) first: usize,
+    pub(super) steps: usize,
+    pub(super) purpose: Purpose,
 }
 
 /// What chains have done for a batch.
@@ -153,7 +179,8 @@ impl Cache {
                 // The place that has it would have to put its own arguments back.
                 (true, false) => (0, !chain.used),
             };
-            (fit.saving_ns.saturating_add(gain_ns), age)
+            // To alter a chain would slow it for good.
+            (fit.is_altered == chain.is_altered, fit.saving_ns.saturating_add(gain_ns), age)
         });
         best.map(|(_, fit)| fit)
     }
@@ -188,6 +215,7 @@ impl Cache {
                 *old = Key { overlap: old.overlap, ..*new };
             }
             (chain.used, chain.is_spare) = (self.turn, fit.is_stranger);
+            chain.is_altered = fit.is_altered;
             let indebted = chain.debt_ns > 0;
             chain.debt_ns = chain.debt_ns.saturating_sub(fit.saving_ns);
             if indebted && chain.debt_ns == 0 {
@@ -196,29 +224,31 @@ impl Cache {
         }
     }
 
-    /// Notes what a `batch` has lost for want of a chain. Gives the first and the number of the steps for
-    /// which one should now be built.
+    /// Notes what a `batch` has lost for want of a chain. Gives the one that should now be built.
     pub(super) fn next_to_build(
         &mut self,
         batch: &[Key],
         used: Use,
         tuning: &Tuning,
-    ) -> Option<(usize, usize)> {
+    ) -> Option<Wanted> {
         // What a chain that is on its way will save is no reason for another.
         if self.awaits(batch, tuning) {
             return None;
         }
-        if self.wants_own(batch.len(), used, tuning)
-            || self.wants_exact(batch, used.saved_ns, tuning)
-        {
-            return Some((0, batch.len()));
+        let whole = |purpose| Some(Wanted { first: 0, steps: batch.len(), purpose });
+        if self.wants_own(batch.len(), used, tuning) {
+            return whole(Purpose::Place);
         }
-        let whole = self.wants_general(batch, used.saved_ns, tuning).map(|steps| (0, steps));
-        whole.or_else(|| {
+        if self.wants_exact(batch, used.saved_ns, tuning) {
+            return whole(Purpose::Kernels);
+        }
+        let general = |first, steps| Wanted { first, steps, purpose: Purpose::Any };
+        let start = self.wants_general(batch, used.saved_ns, tuning).map(|steps| general(0, steps));
+        start.or_else(|| {
             let rest = batch
                 .get(used.steps..)
                 .filter(|rest| used.steps > 0 && !self.awaits(rest, tuning))?;
-            self.wants_general(rest, 0, tuning).map(|steps| (used.steps, steps))
+            self.wants_general(rest, 0, tuning).map(|steps| general(used.steps, steps))
         })
     }
 
@@ -240,7 +270,7 @@ impl Cache {
     /// Notes that chains saved `saved_ns` on a whole batch, and tells whether one that is made for
     /// just these kernels should now be built.
     fn wants_exact(&mut self, keys: &[Key], saved_ns: u64, tuning: &Tuning) -> bool {
-        let lost_ns = saving_ns(keys, 0, overlaps_in(keys), tuning).saturating_sub(saved_ns);
+        let lost_ns = saving_ns(keys, None, overlaps_in(keys), tuning).saturating_sub(saved_ns);
         let words =
             from_start(keys).map(|key| u64::from(key.kernel) << 8 | u64::from(key.overlap.bits()));
         lost_ns > 0 && self.count_miss((words.fold(1, mix), false), lost_ns, keys.len(), tuning)
@@ -254,7 +284,7 @@ impl Cache {
         let mut starts = keys.iter().enumerate().filter(|(_, key)| key.is_launch());
         let start = keys.get(..starts.nth(launches).map_or(keys.len(), |(at, _)| at))?;
         let share_ns = saved_ns.checked_div(keys.len() as u64)?.saturating_mul(start.len() as u64);
-        let lost_ns = saving_ns(start, launches, 0, tuning).saturating_sub(share_ns);
+        let lost_ns = saving_ns(start, Some(launches), 0, tuning).saturating_sub(share_ns);
         let words = from_start(start)
             .map(|key| u64::from(key.is_launch()) << 8 | u64::from(key.overlap.bits()));
         let wanted = lost_ns > 0
@@ -307,7 +337,13 @@ impl Cache {
     }
 
     /// Takes a chain that is being built, after [`evict`](Self::evict).
-    pub(super) fn insert(&mut self, raw: RawChain, keys: &[Key], tuning: &Tuning) {
+    pub(super) fn insert(
+        &mut self,
+        raw: RawChain,
+        keys: &[Key],
+        purpose: Purpose,
+        tuning: &Tuning,
+    ) {
         self.turn = self.turn.wrapping_add(1);
         let debt_ns = build_ns(keys.len(), tuning);
         let mut chain = Cached {
@@ -316,7 +352,8 @@ impl Cache {
             used: self.turn,
             debt_ns,
             is_built: false,
-            is_spare: false,
+            is_spare: purpose == Purpose::Kernels,
+            is_altered: purpose == Purpose::Any,
         };
         from_start(keys).for_each(|key| _ = chain.keys.push(key));
         let _ = self.chains.push(chain);

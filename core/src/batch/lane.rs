@@ -4,7 +4,7 @@
 //! refuses, which is dropped and reported, a loose marker, which may fall behind launches, and a
 //! marker that is withdrawn.
 
-use super::cache::{Cache, Fit, Use};
+use super::cache::{Cache, Fit, Use, Wanted};
 use super::held::{CHAIN_LAUNCHES, HELD_ARG_BYTES, Held};
 use super::key::launches_in;
 use super::pace::Pace;
@@ -334,7 +334,7 @@ impl Lane {
             // Building comes last, when the device has work to get on with.
             let batch = self.held.keys().get(..end).unwrap_or_default();
             match self.cache.next_to_build(batch, used, &self.tuning) {
-                Some((first, steps)) => self.build(outlet, first, steps),
+                Some(wanted) => self.build(outlet, wanted),
                 None => Ok(()),
             }
         });
@@ -429,7 +429,8 @@ impl Lane {
     }
 
     #[cold]
-    fn build(&mut self, outlet: Outlet<'_>, first: usize, steps: usize) -> DriverResult {
+    fn build(&mut self, outlet: Outlet<'_>, wanted: Wanted) -> DriverResult {
+        let Wanted { first, steps, purpose } = wanted;
         if let Some(evicted) = self.cache.evict() {
             outlet.driver.destroy_chain(evicted);
         }
@@ -441,7 +442,7 @@ impl Lane {
         match started {
             Ok(chain) => {
                 let keys = self.held.keys().get(first..first + steps).unwrap_or_default();
-                self.cache.insert(chain, keys, &self.tuning);
+                self.cache.insert(chain, keys, purpose, &self.tuning);
                 Ok(())
             }
             Err(error) => self.note_refusal(error),

@@ -100,6 +100,8 @@ pub struct Tuning {
     pub chained_launch_ns: u32,
     /// What it costs on top to put another kernel there.
     pub new_kernel_ns: u32,
+    /// What each launch costs on top, for good, once another kernel has been put anywhere in its chain.
+    pub altered_ns: u32,
     /// What it costs less if its arguments are in that place too.
     pub same_args_ns: u32,
     /// What it saves to run beside the launch before it.
@@ -125,6 +127,7 @@ impl Default for Tuning {
             chain_ns: 2_500,
             chained_launch_ns: 1_100,
             new_kernel_ns: 500,
+            altered_ns: 150,
             same_args_ns: 800,
             overlap_ns: 1_000,
             chained_record_ns: 500,

@@ -42,6 +42,7 @@ functions!(Graphs {
         executable: Handle, node: Handle, params: *const CopyNode, context: Handle
     );
     cuGraphExecKernelNodeSetParams(executable: Handle, node: Handle, params: *const KernelNode);
+    cuGraphUpload(executable: Handle, stream: Handle);
     cuGraphLaunch(executable: Handle, stream: Handle);
     cuGraphExecDestroy(executable: Handle);
     cuGraphDestroy(graph: Handle);
@@ -84,6 +85,8 @@ impl Graph {
             let captured = work(&newest);
             captured.and(calls.cuStreamEndCapture(stream.raw, &raw mut source))?;
             calls.cuGraphInstantiateWithFlags(&raw mut executable, source, 0)?;
+            // A graph that is rewritten before this runs slower ever after.
+            calls.cuGraphUpload(executable, stream.raw)?;
         }
         Ok(Self { calls, executable, source })
     }

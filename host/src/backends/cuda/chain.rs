@@ -70,7 +70,8 @@ pub(super) struct Plan {
     context: Arc<Context>,
     /// For each step, its launch unless it is a marker, and what it follows.
     steps: Vec<(Option<Setting>, Follows)>,
-    /// A stream that never has to wait, on which the chain is made ready for its first launch.
+    /// A stream that never has to wait, on which the chain is made ready for its first launch. One that
+    /// is rewritten before that runs slower ever after.
     uploading: Option<RawStream>,
 }
 
@@ -113,12 +114,12 @@ impl Drop for Taken {
 }
 
 impl Plan {
-    fn new(cuda: &Cuda, steps: Steps<'_>, uploading: Option<RawStream>) -> Self {
+    fn new(cuda: &Cuda, steps: Steps<'_>) -> Self {
         log::debug!(target: "strandline::batch", "building a chain of {} steps", steps.len());
         let setting =
             |step| if let Step::Launch(it) = step { Some(Setting::of(&it)) } else { None };
         let steps = steps.clone().map(setting).zip(steps.edges()).collect();
-        Self { context: Arc::clone(&cuda.context), steps, uploading }
+        Self { context: Arc::clone(&cuda.context), steps, uploading: cuda.freeing }
     }
 
     /// How many more steps than one can run at a time.
@@ -162,11 +163,11 @@ impl Chains for Cuda {
     }
 
     fn build_chain(&self, steps: Steps<'_>) -> DriverResult<RawChain> {
-        Plan::new(self, steps, None).build().map(|built| boxed(Chain::Built(built)))
+        Plan::new(self, steps).build().map(|built| boxed(Chain::Built(built)))
     }
 
     fn start_chain(&self, steps: Steps<'_>) -> DriverResult<RawChain> {
-        Ok(boxed(Chain::Started(self.builder.start(Plan::new(self, steps, self.freeing)))))
+        Ok(boxed(Chain::Started(self.builder.start(Plan::new(self, steps)))))
     }
 
     fn is_built(&self, chain: RawChain) -> DriverResult<bool> {

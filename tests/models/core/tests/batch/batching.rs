@@ -108,8 +108,9 @@ fn a_refused_marker_stays_held_and_unreached() {
 #[test]
 fn the_runtime_s_own_markers_and_waits_for_room_leave_a_loop_s_batches_whole() {
     let bench = Bench::new(Submission::Adaptive);
-    bench.launch((0..1500).map(|index| index % 5));
-    assert_eq!(bench.built(), [60]);
+    bench.launch((0..6000).map(|index| index % 5));
+    // Holding begins at another kernel of the loop than the first chain does, which is so altered.
+    assert_eq!(bench.built(), [60, 60]);
     bench.layer.sent.take();
     for _ in 0..12 {
         let mark = bench.mark();

@@ -18,6 +18,7 @@ fn saving_ns(launches: u32, marks: u32, new_kernels: u32) -> u32 {
     launches * (t.launch_ns - t.chained_launch_ns)
         - marks * (t.chained_record_ns - t.record_ns)
         - new_kernels * t.new_kernel_ns
+        - new_kernels.min(1) * launches * t.altered_ns
         - t.chain_ns
 }
 
@@ -108,6 +109,24 @@ fn a_chain_keeps_the_kernels_that_were_last_sent_through_it() {
     repeats(&bench, 0);
     (0..50).for_each(|_| assert_eq!(bench.batch(3..6), [3]));
     assert_eq!(bench.built(), [0; 0]);
+}
+
+#[test]
+fn kernels_that_keep_meeting_an_altered_chain_get_a_new_one_which_others_then_leave_alone() {
+    let bench = bench();
+    let sent = |kernels: std::ops::Range<usize>| {
+        bench.launch(kernels);
+        bench.flush();
+        bench.layer.sent.take().pop().and_then(|sent| sent.chain)
+    };
+    repeats(&bench, 0);
+    let altered = sent(3..6).unwrap();
+    let (Tuning { altered_ns, new_kernel_ns, build_step_ns, .. }, steps) = (Tuning::default(), 3);
+    let left_ns = steps * (build_step_ns - altered_ns - new_kernel_ns);
+    let built = until_built(&bench, || _ = bench.batch(3..6));
+    assert_eq!(built, (left_ns.div_ceil(steps * altered_ns), 3));
+    let [own, other, again] = [3..6, 6..9, 3..6].map(|kernels| sent(kernels).unwrap());
+    assert!(own != altered && other == altered && again == own);
 }
 
 #[test]
