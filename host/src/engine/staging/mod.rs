@@ -153,7 +153,8 @@ impl Device {
     }
 
     /// Bounds the threads and the pinned memory with which large copies from and to ordinary host
-    /// memory are sped up. Copies under way keep what they have.
+    /// memory are sped up. Copies under way keep what they have. From now on every large copy is
+    /// staged, even one that is too small and rare to pay for pinning that memory.
     ///
     /// ```
     /// use strandline::{Device, StagingLimits};
@@ -177,7 +178,8 @@ impl Device {
         let plan = Plan::new(transfer, self.staging_limits(), 0)?;
         let direction = self.backend().staging_direction(transfer)?;
         let now_ns = self.staging().epoch.elapsed().as_nanos() as u64;
-        self.staging().lanes.lock().demand.pays(&plan, now_ns).then_some(direction)
+        let mut all = self.staging().lanes.lock();
+        (all.limits.is_some() || all.demand.pays(&plan, now_ns)).then_some(direction)
     }
 
     /// Does the whole of a [stageable](Self::stageable) copy, or none of it and returns `false`.

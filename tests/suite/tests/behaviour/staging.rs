@@ -27,6 +27,8 @@ scenarios! {
     #[needs(CudaDouble)]
     only_large_copies_of_ordinary_memory_are_staged,
     #[needs(CudaDouble)]
+    by_default_a_first_large_copy_pins_nothing,
+    #[needs(CudaDouble)]
     copies_work_without_pinned_memory,
     #[needs(CudaDouble)]
     a_failed_piece_fails_its_copy_alone,
@@ -276,6 +278,19 @@ fn only_large_copies_of_ordinary_memory_are_staged(rig: &Rig) -> Result {
     within(copies(&mut || queue.write(&mut buffer, &pinned.view()?))?, 1..=1);
     rig.device.set_staging_limits(StagingLimits::NONE);
     within(copies(&mut || queue.write(&mut buffer, &values))?, 1..=1);
+    Ok(())
+}
+
+fn by_default_a_first_large_copy_pins_nothing(rig: &Rig) -> Result {
+    let (queue, values) = (rig.in_order()?, pattern(LARGE, 0));
+    let mut buffer = Buffer::zeroed(&queue, LARGE)?;
+    let (pinned, before) =
+        (|| rig.double().calls("cuMemHostAlloc"), rig.double().calls("cuMemHostAlloc"));
+    queue.write(&mut buffer, &values)?;
+    assert_eq!(pinned(), before);
+    (0..3).try_for_each(|_| queue.write(&mut buffer, &values))?;
+    let can_stage = rig.device.staging_limits().threads() > 1;
+    assert!((pinned() > before) == can_stage || has_failed_a_call());
     Ok(())
 }
 
