@@ -41,6 +41,7 @@ diff <(echo "$before") <(find "$venv" | sort)
 
 tar -xzf "$scratch"/dist/*.tar.gz -C "$scratch"
 files=$(echo "$scratch"/strandline-sycl-*)
+grep -A9 '^======== parking_lot v' "$files/LICENSE-THIRD-PARTY" | grep -q 'Apache License'
 check=$files/bin/strandline-sycl-check found=UR_ADAPTERS_SEARCH_PATH=$files/lib
 says 1 '*there is no loader*' "$check" "$scratch"
 says 1 "*wrong place*/venv/lib/libur_adapter_cuda.so.0*UR_ADAPTERS_SEARCH_PATH=*" "$gpu" "$check" "$venv/lib"

@@ -30,6 +30,15 @@ install -D "$built/libur_adapter_cuda.so" "$files/lib/libur_adapter_cuda.so.0"
 install -D -t "$files/bin" "$built/strandline-sycl-check"
 install -m 644 -t "$files" LICENSE-* ffi/ur/package/README.md
 
+# The notices of the crates that are linked in, as those crates ship them.
+cargo tree -q --locked -p strandline-ur -e normal,no-proc-macro --prefix none --format '{p} {l}' |
+    sed '/^strandline/d; s/ (\*)$//' | sort -u | while read -r crate release licence; do
+    printf '\n======== %s %s (%s)\n\n' "$crate" "$release" "$licence"
+    folders=("${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$crate-${release#v}")
+    find "${folders[0]}" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'copy*' -o -iname 'notice*' \) |
+        sort | xargs -r -d '\n' cat
+done >"$files/LICENSE-THIRD-PARTY"
+
 needed=$(readelf -V "$files"/{bin,lib}/* | grep -oP 'Name: GLIBC_\K\S+' | sort -V | tail -1)
 if ! printf '%s\n' "$needed" "$glibc" | sort -CV; then
     echo "the files need glibc $needed, and not just $glibc" >&2
