@@ -49,6 +49,11 @@ struct PoolsPage;
 #[doc = include_str!("../sources.md")]
 struct SourcesPage;
 
+/// That of the page on textures.
+#[cfg(doctest)]
+#[doc = include_str!("../textures.md")]
+struct TexturesPage;
+
 /// And those of the page on command buffers.
 #[cfg(doctest)]
 #[doc = include_str!("../command-buffers.md")]

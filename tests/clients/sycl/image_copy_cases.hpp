@@ -119,7 +119,8 @@ inline void image_pitched_copies() {
   auto unit = queue.get_device().get_info<bindless::info::device::image_row_pitch_align>();
   check(pitch >= 44 && pitch % unit == 0, "the pitch");
 
-  bindless::image_mem image(desc, queue);
+  // A static destructor frees this one.
+  static bindless::image_mem image(desc, queue);
   auto given = numbered(all, 1), expected = numbered(all, 1000), found = numbered(all, 0);
   queue.ext_oneapi_copy(given.data(), first, desc, pitch);
   queue.ext_oneapi_copy(expected.data(), image.get_handle(), desc);

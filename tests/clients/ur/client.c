@@ -178,17 +178,17 @@ static void launch_kernels(void) {
     OK(urProgramRelease(program));
 }
 
-static void meet_what_is_unsupported(void) {
-    ur_bool_t images = true;
+static void meet_what_is_unsupported(bool gpu) {
+    ur_bool_t images = !gpu;
     OK(urDeviceGetInfo(device, UR_DEVICE_INFO_IMAGE_SUPPORT, sizeof images, &images, NULL));
-    CHECK(!images);
+    CHECK(images == gpu);
 #if RELEASE >= 20261
     /* Another release has this number for a query that we answer. */
     GIVES(UNSUPPORTED_ENUMERATION,
           urDeviceGetInfo(device, UR_DEVICE_INFO_XE_STACK_COUNT, 0, NULL, &(size_t){0}));
 #endif
-    GIVES(UNSUPPORTED_FEATURE, urBindlessImagesImageFreeExp(context, device, 0));
-    CHECK(strstr(last_error(), "urBindlessImagesImageFreeExp"));
+    GIVES(UNSUPPORTED_FEATURE, urBindlessImagesFreeMappedLinearMemoryExp(context, device, &images));
+    CHECK(strstr(last_error(), "urBindlessImagesFreeMappedLinearMemoryExp"));
     GIVES(UNSUPPORTED_FEATURE, urMemoryExportFreeExportableMemoryExp(context, device, &images));
     CHECK(strstr(last_error(), "urMemoryExportFreeExportableMemoryExp"));
 }
@@ -302,7 +302,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "throw")) ignore_exception(call_library);
     order_commands();
     move_memory();
-    meet_what_is_unsupported();
+    meet_what_is_unsupported(gpu);
     reach_the_right_functions();
 #if RELEASE >= 20260
     unfinished = gpu;

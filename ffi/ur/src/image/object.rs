@@ -68,12 +68,13 @@ impl Image {
 
     /// Refuses a format that SYCL's kernels for NVIDIA would misread.
     pub(crate) fn check_as_argument(&self) -> Result {
-        let channel = self.layout.channel;
+        let Layout { channel, channels, .. } = self.layout;
         require!(
-            matches!(channel, Channel::U32 | Channel::I32 | Channel::F16 | Channel::F32),
+            channels == 4
+                && matches!(channel, Channel::U32 | Channel::I32 | Channel::F16 | Channel::F32),
             UR_RESULT_ERROR_ADAPTER_SPECIFIC,
-            "a kernel takes an image of 32-bit integers, floats or halves, and not of {channel:?}: \
-             a bindless image takes any"
+            "a kernel takes an image of four 32-bit integers, floats or halves, and not of \
+             {channels} × {channel:?}: use a bindless image"
         );
         Ok(())
     }
@@ -141,7 +142,18 @@ fn checked_layout(format: ur_image_format_t, desc: &ur_image_desc_t) -> Result<L
         "the channel order is {}, but only a bindless image can have another than RGBA",
         format.channelOrder
     );
-    super::layout(format, desc)
+    // A packed pixel is kept and copied as one number.
+    let number = match format.channelType {
+        UR_IMAGE_CHANNEL_TYPE_UNORM_SHORT_565 | UR_IMAGE_CHANNEL_TYPE_UNORM_SHORT_555 => {
+            UR_IMAGE_CHANNEL_TYPE_UNSIGNED_INT16
+        }
+        UR_IMAGE_CHANNEL_TYPE_INT_101010 => UR_IMAGE_CHANNEL_TYPE_UNSIGNED_INT32,
+        _ => return super::layout(format, desc),
+    };
+    super::layout(
+        ur_image_format_t { channelOrder: UR_IMAGE_CHANNEL_ORDER_R, channelType: number },
+        desc,
+    )
 }
 
 /// The side of a command that is `image`.

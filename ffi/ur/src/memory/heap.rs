@@ -55,12 +55,8 @@ impl Context {
         Ok(self.hosts().try_for_each(strandline::Device::finish)?)
     }
 
-    /// Runs a command that follows nothing on one of its devices, and waits for it.
-    pub(crate) fn run_on(
-        &self,
-        device: &Object<Device>,
-        command: impl FnOnce(Submit<'_, Event>) -> strandline::Result<Event>,
-    ) -> Result {
+    /// Its own queue on one of its devices, which has none of the program's work.
+    pub(super) fn own_queue(&self, device: &Object<Device>) -> Result<&strandline::Queue> {
         let slots =
             self.heap.queues.get_or_init(|| self.devices.iter().map(|_| OnceLock::new()).collect());
         let slot = &slots[self.index_of(device)?];
@@ -71,7 +67,16 @@ impl Context {
                 .queue(QueueFlags::OUT_OF_ORDER)
                 .map(|queue| slot.get_or_init(|| queue))?,
         };
-        crate::enqueue::block_on(&command(queue.with_event())?)
+        Ok(queue)
+    }
+
+    /// Runs a command that follows nothing on one of its devices, and waits for it.
+    pub(crate) fn run_on(
+        &self,
+        device: &Object<Device>,
+        command: impl FnOnce(Submit<'_, Event>) -> strandline::Result<Event>,
+    ) -> Result {
+        crate::enqueue::block_on(&command(self.own_queue(device)?.with_event())?)
     }
 
     /// [`PoolRef::allocate`], with UR's codes.

@@ -38,6 +38,38 @@ impl Request<'_> {
         if self.pool.is_some_and(|pool| pool.zeroed) { self.bytes as u64 } else { 0 }
     }
 
+    /// Allocates. Programs make images over any USM, so what is large enough is aligned for one.
+    #[inline]
+    fn place(
+        &self,
+        pool: &PoolRef,
+        align_bytes: u64,
+        queue: Option<&strandline::Queue>,
+    ) -> Result<Address> {
+        /// From here on a request may get a region of its own, which slack for alignment would enlarge.
+        const LARGE_BYTES: usize = 1 << 20;
+        let allocate = |align_bytes| self.context.allocate(pool, self.bytes, align_bytes, queue);
+        let unit = self.device.hardware.textures.as_ref().map_or(1, |it| it.align_bytes);
+        let wanted = align_bytes.max(if self.bytes >= unit { unit as u64 } else { 1 });
+        if self.bytes < LARGE_BYTES && self.pool.is_none() {
+            return allocate(wanted);
+        }
+        let address = allocate(align_bytes)?;
+        if address.0.is_multiple_of(wanted) {
+            return Ok(address);
+        }
+        // A free on a queue never waits. If there is no aligned place, this one serves all but images.
+        let Ok(on) = queue.map_or_else(|| self.context.own_queue(self.device), Ok) else {
+            return Ok(address);
+        };
+        let Ok(aligned) = allocate(wanted) else { return Ok(address) };
+        // SAFETY: nobody else knows the address.
+        if let Err(error) = unsafe { self.context.free(address, Some(on)) } {
+            error.report("an allocation");
+        }
+        Ok(aligned)
+    }
+
     /// Allocates, and hands the address out if `prepare` then succeeds.
     #[inline]
     fn allocate(
@@ -48,7 +80,7 @@ impl Request<'_> {
         prepare: impl FnOnce(Address) -> Result,
     ) -> Result {
         out.set(std::ptr::null_mut())?;
-        let allocated = self.context.allocate(self.source()?, self.bytes, align_bytes, queue);
+        let allocated = self.place(self.source()?, align_bytes, queue);
         // Shared and host memory may exceed the device's, so this is no reason not to try.
         let address = allocated.map_err(|error| {
             let excessive = self.bytes as u64 > self.device.info.memory_bytes;
@@ -63,10 +95,6 @@ impl Request<'_> {
     fn now(&self, desc: In<ur_usm_desc_t>, out: Out<*mut c_void>) -> Result {
         out.check()?;
         let align_bytes = desc.optional().map_or(Ok(1), alignment)?;
-        // An image can be made over any USM that is large enough to be one.
-        let for_images = self.device.hardware.textures.as_ref().map_or(1, |it| it.align_bytes);
-        let align_bytes =
-            align_bytes.max(if self.bytes >= for_images { for_images as u64 } else { 1 });
         require!(self.bytes > 0, UR_RESULT_ERROR_INVALID_USM_SIZE, "an allocation cannot be empty");
         self.allocate(align_bytes, None, out, |address| match self.zero_bytes() {
             0 => Ok(()),

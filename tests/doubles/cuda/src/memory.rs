@@ -14,7 +14,8 @@ const QUARANTINE_BYTES: usize = 64 << 20;
 /// The bytes of a new allocation that are not zero, as a driver's need not be.
 const DIRTY_BYTES: usize = 16 << 20;
 
-const ALIGN_BYTES: usize = 256;
+/// The driver's allocations can each start a texture.
+const ALIGN_BYTES: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
