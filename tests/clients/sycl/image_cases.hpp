@@ -69,8 +69,9 @@ struct Plane {
     for (auto &place : all)
       for (int axis = 0; axis < 3; ++axis) {
         long eighths = 8 * size[axis];
-        place[axis] = axis < axes ? (random() % (eighths * (1 + 2 * margin)) + 0.5f) / eighths - margin
-                                  : random() % size[axis];
+        place[axis] = axis < axes
+                          ? (random() % (eighths * (1 + 2 * margin)) + 0.5f) / eighths - margin
+                          : random() % size[axis];
       }
     return all;
   }
@@ -79,7 +80,8 @@ struct Plane {
 // Checks that a kernel's `read` gives what is `expected` at each of `places`.
 template <class Read, class Expected>
 void check_reads(const std::string &what, sycl::queue &queue,
-                 const std::vector<sycl::float4> &places, float error, Read read, Expected expected) {
+                 const std::vector<sycl::float4> &places, float error, Read read,
+                 Expected expected) {
   auto *at = sycl::malloc_device<sycl::float4>(places.size(), queue);
   auto *out = sycl::malloc_device<float>(places.size(), queue);
   queue.copy(places.data(), at, places.size());
@@ -109,8 +111,8 @@ void check_sampling(const std::string &what, sycl::queue &queue, const Plane &pl
     }
 }
 
-// A renderer's texture of `Channels` of `Stored`, of which `one` is white: a picture in pitched USM,
-// and a volume in image memory. The last channel has the plane.
+// A renderer's texture of `Channels` of `Stored`, of which `one` is white: a picture in pitched
+// USM, and a volume in image memory. The last channel has the plane.
 template <class Stored, int Channels> void check_texture_of(Type type, float one) {
   auto queue = in_order_queue();
   auto pixels_of = [&](const Plane &plane) {
@@ -130,7 +132,8 @@ template <class Stored, int Channels> void check_texture_of(Type type, float one
   Plane picture({37, 6, 1}), volume({7, 5, 4});
   Descriptor flat({37, 6}, Channels, type), solid({7, 5, 4}, Channels, type);
   size_t pitch = 0, row_bytes = 37 * Channels * sizeof(Stored);
-  void *rows = bindless::pitched_alloc_device(&pitch, row_bytes, 6, Channels * sizeof(Stored), queue);
+  void *rows =
+      bindless::pitched_alloc_device(&pitch, row_bytes, 6, Channels * sizeof(Stored), queue);
   queue.ext_oneapi_memcpy2d(rows, pitch, pixels_of(picture).data(), row_bytes, row_bytes, 6).wait();
   check_sampling(
       "pitched, " + name, queue, picture, 2,
@@ -149,7 +152,8 @@ template <class Stored, int Channels> void check_texture_of(Type type, float one
   bindless::free_image_mem(memory, bindless::image_type::standard, queue);
 }
 
-inline bindless::image_mem memory_of(const Plane &plane, const Descriptor &desc, sycl::queue &queue) {
+inline bindless::image_mem memory_of(const Plane &plane, const Descriptor &desc,
+                                     sycl::queue &queue) {
   bindless::image_mem memory(desc, queue);
   queue.ext_oneapi_copy(plane.values.data(), memory.get_handle(), desc).wait();
   return memory;
@@ -175,12 +179,15 @@ inline void image_lines_and_layers() {
   auto check_shape = [&](const char *what, Descriptor desc, int axes, auto read) {
     Plane plane(sides(desc));
     auto memory = memory_of(plane, desc, queue);
-    auto create = [&](Sampler sampler) { return bindless::create_image(memory, sampler, desc, queue); };
+    auto create = [&](Sampler sampler) {
+      return bindless::create_image(memory, sampler, desc, queue);
+    };
     check_sampling(what, queue, plane, axes, create, read);
   };
   constexpr auto layered = bindless::image_type::array;
-  check_shape("a line", {sycl::range<1>{13}, 1, Type::fp32}, 1,
-              [](auto image, sycl::float4 at) { return bindless::sample_image<float>(image, at[0]); });
+  check_shape("a line", {sycl::range<1>{13}, 1, Type::fp32}, 1, [](auto image, sycl::float4 at) {
+    return bindless::sample_image<float>(image, at[0]);
+  });
   check_shape("a picture", {{13, 6}, 1, Type::fp32}, 2, [](auto image, sycl::float4 at) {
     return bindless::sample_image<float>(image, sycl::float2(at[0], at[1]));
   });
@@ -213,7 +220,9 @@ inline void image_mipmaps() {
   auto all = bindless::create_image(memory, sampler, desc, queue);
   check_reads(
       "between two levels", queue, levels[0].places(2, 1), blend_error,
-      [=](sycl::float4 at) { return bindless::sample_mipmap<float>(all, sycl::float2(at[0], at[1]), 1.5f); },
+      [=](sycl::float4 at) {
+        return bindless::sample_mipmap<float>(all, sycl::float2(at[0], at[1]), 1.5f);
+      },
       [&](sycl::float4 at) { return (read(1, at) + read(2, at)) / 2; });
   bindless::destroy_image_handle(all, queue);
   check_sampling(
@@ -239,10 +248,13 @@ inline void image_cube_maps() {
       "a direction", queue, faces.places(2, 0), blend_error,
       [=](sycl::float4 at) {
         float s = 2 * at[0] - 1, t = 2 * at[1] - 1;
-        sycl::float3 toward[] = {{1, -t, -s}, {-1, -t, s}, {s, 1, t}, {s, -1, -t}, {s, -t, 1}, {-s, -t, -1}};
+        sycl::float3 toward[] = {{1, -t, -s}, {-1, -t, s}, {s, 1, t},
+                                 {s, -1, -t}, {s, -t, 1},  {-s, -t, -1}};
         return bindless::sample_cubemap<float>(cube, toward[int(at[2])]);
       },
-      [&](sycl::float4 at) { return faces.sample(at, 2, Addressing::clamp_to_edge, Filter::linear); });
+      [&](sycl::float4 at) {
+        return faces.sample(at, 2, Addressing::clamp_to_edge, Filter::linear);
+      });
   bindless::destroy_image_handle(cube, queue);
 }
 
@@ -276,7 +288,8 @@ inline void image_in_plain_usm() {
     void *small = sycl::malloc(1, queue, kind);
     float *pixels = sycl::malloc<float>(512, queue, kind);
     queue.copy(plane.values.data(), pixels, 512);
-    auto row = bindless::create_image(pixels, 0, sampler, {sycl::range<1>{512}, 1, Type::fp32}, queue);
+    auto row =
+        bindless::create_image(pixels, 0, sampler, {sycl::range<1>{512}, 1, Type::fp32}, queue);
     auto rows = bindless::create_image(pixels, 256, sampler, {{64, 8}, 1, Type::fp32}, queue);
     check_reads(
         "a fetch", queue, plane.places(0, 0), 0,
@@ -300,7 +313,8 @@ inline void image_unsampled() {
     Plane plane(size);
     auto memory = memory_of(plane, desc, queue);
     auto image = bindless::create_image(memory, desc, queue);
-    queue.parallel_for(size, [=](sycl::id<3> at) { scale(image, int(at[0]), int(at[1]), int(at[2])); });
+    queue.parallel_for(size,
+                       [=](sycl::id<3> at) { scale(image, int(at[0]), int(at[1]), int(at[2])); });
     std::vector<float> found(size.size());
     queue.ext_oneapi_copy(memory.get_handle(), found.data(), desc).wait_and_throw();
     bindless::destroy_image_handle(image, queue);

@@ -54,12 +54,11 @@ inline void image_round_trips() {
   using bindless::image_type;
   constexpr auto type = Type::unsigned_int16;
   auto queue = in_order_queue();
-  for (const Descriptor &desc :
-       {Descriptor(sycl::range<1>{13}, 2, type), Descriptor({13, 6}, 2, type),
-        Descriptor({7, 5, 4}, 2, type),
-        Descriptor(sycl::range<1>{13}, 2, type, image_type::array, 1, 3),
-        Descriptor({7, 5}, 2, type, image_type::array, 1, 3),
-        Descriptor({8, 8}, 2, type, image_type::cubemap, 1, 6)}) {
+  for (const Descriptor &desc : {Descriptor(sycl::range<1>{13}, 2, type),
+                                 Descriptor({13, 6}, 2, type), Descriptor({7, 5, 4}, 2, type),
+                                 Descriptor(sycl::range<1>{13}, 2, type, image_type::array, 1, 3),
+                                 Descriptor({7, 5}, 2, type, image_type::array, 1, 3),
+                                 Descriptor({8, 8}, 2, type, image_type::cubemap, 1, 6)}) {
     bindless::image_mem first(desc, queue), second(desc, queue);
     auto given = numbered(sides(desc), 1);
     queue.ext_oneapi_copy(given.data(), first.get_handle(), desc);

@@ -1,32 +1,29 @@
-//! Images on the CUDA double: their copies, handles, samplers and lifetimes.
+//! Bindless images on the CUDA double: their copies, handles, samplers and lifetimes.
 
 use std::sync::mpsc::channel;
 
 use super::launches::{launch, set};
-use super::programs::PTX;
 use super::*;
 use crate::device::urDeviceGetInfo;
-use crate::image::{abilities::*, bindless::*, copy::*, object::*};
-use crate::kernel::{args::urKernelSetArgMemObj, urKernelCreate, urKernelRelease};
-use crate::memory::buffer::*;
+use crate::image::{abilities::*, bindless::*, copy::*, object::urMemImageCreate};
+use crate::kernel::urKernelRelease;
+use crate::memory::pool::urUSMPoolGetDefaultDevicePoolExp;
 use crate::memory::usm::{urUSMDeviceAlloc, urUSMFree, urUSMPitchedAllocExp};
 use crate::native::urQueueGetNativeHandle;
-use crate::program::{build::urProgramBuild, urProgramCreateWithBinary, urProgramRelease};
 use crate::queue::urQueueFinish;
 
-const fn format(channelOrder: u32, channelType: u32) -> ur_image_format_t {
+pub(super) const fn format(channelOrder: u32, channelType: u32) -> ur_image_format_t {
     ur_image_format_t { channelOrder, channelType }
 }
 
 const WORD: ur_image_format_t =
     format(UR_IMAGE_CHANNEL_ORDER_R, UR_IMAGE_CHANNEL_TYPE_UNSIGNED_INT32);
-const BYTES: ur_image_format_t =
+pub(super) const BYTES: ur_image_format_t =
     format(UR_IMAGE_CHANNEL_ORDER_RGBA, UR_IMAGE_CHANNEL_TYPE_UNORM_INT8);
-const WORDS: ur_image_format_t =
+pub(super) const WORDS: ur_image_format_t =
     format(UR_IMAGE_CHANNEL_ORDER_RGBA, UR_IMAGE_CHANNEL_TYPE_UNSIGNED_INT32);
-const START: ur_rect_offset_t = ur_rect_offset_t { x: 0, y: 0, z: 0 };
 
-fn desc(r#type: ur_mem_type_t, [width, height, depth]: [usize; 3]) -> ur_image_desc_t {
+pub(super) fn desc(r#type: ur_mem_type_t, [width, height, depth]: [usize; 3]) -> ur_image_desc_t {
     let stype = UR_STRUCTURE_TYPE_IMAGE_DESC;
     ur_image_desc_t {
         stype,
@@ -39,11 +36,11 @@ fn desc(r#type: ur_mem_type_t, [width, height, depth]: [usize; 3]) -> ur_image_d
     }
 }
 
-fn flat(width: usize, height: usize) -> ur_image_desc_t {
+pub(super) fn flat(width: usize, height: usize) -> ur_image_desc_t {
     desc(UR_MEM_TYPE_IMAGE2D, [width, height, 0])
 }
 
-fn region(width: u64, height: u64, depth: u64) -> ur_rect_region_t {
+pub(super) fn region(width: u64, height: u64, depth: u64) -> ur_rect_region_t {
     ur_rect_region_t { width, height, depth }
 }
 
@@ -282,12 +279,14 @@ fn what_is_freed_and_destroyed_lasts_for_the_launches_before() {
 #[test]
 fn usm_that_could_hold_an_image_is_aligned_for_one() {
     let rig = Rig::cuda();
-    let allocate = |bytes: usize| {
+    let allocate = |(pool, bytes): (ur_usm_pool_handle_t, usize)| {
         let mut address = NO_DATA;
-        ok!(urUSMDeviceAlloc(rig.context, rig.device, In::NULL, Handle::NULL, bytes, &mut address));
+        ok!(urUSMDeviceAlloc(rig.context, rig.device, In::NULL, pool, bytes, &mut address));
         address
     };
-    let sizes = [1, 512, 700, 700, (1 << 20) + 256, 1 << 20, (3 << 20) + 256, 2 << 20];
+    let named = made!(urUSMPoolGetDefaultDevicePoolExp(rig.context, rig.device));
+    let sizes = [1, 512, 700, 700, 2 << 20];
+    let requests = [Handle::NULL, named].into_iter().flat_map(|pool| sizes.map(|it| (pool, it)));
     // No allocation waits for work, even where its first place will not do and no memory may be idle.
     rig.host().pool(strandline::MemoryKind::Device).set_max_idle_bytes(0);
     let (gate, opened) = channel::<()>();
@@ -295,10 +294,10 @@ fn usm_that_could_hold_an_image_is_aligned_for_one() {
     let (ended, has_ended) = channel();
     let wait = move || _ = ended.send(opened.recv_timeout(std::time::Duration::from_secs(10)));
     rig.double.as_ref().unwrap().foreign_work(stream as u64, wait);
-    let all = sizes.map(allocate);
+    let all: Vec<_> = requests.clone().map(allocate).collect();
     gate.send(()).unwrap();
     has_ended.recv().unwrap().unwrap();
-    for (&address, bytes) in all.iter().zip(sizes).skip(1) {
+    for (&address, (_, bytes)) in all.iter().zip(requests).filter(|it| it.1.1 >= 512) {
         let line = |width| {
             rig.sampled(
                 address as usize,
@@ -394,139 +393,4 @@ fn what_is_claimed_can_be_allocated_and_the_rest_has_its_code() {
         )),
     ];
     assert_eq!(refusals, [UR_RESULT_ERROR_UNSUPPORTED_FEATURE; 2]);
-}
-
-fn read(
-    queue: ur_queue_handle_t,
-    image: ur_mem_handle_t,
-    all: ur_rect_region_t,
-    to: &mut [u8],
-) -> ur_result_t {
-    call!(urEnqueueMemImageRead(
-        queue,
-        image,
-        true,
-        START,
-        all,
-        0usize,
-        0usize,
-        target(to),
-        0u32,
-        In::NULL,
-        Out::NULL
-    ))
-}
-
-#[test]
-fn a_memory_object_takes_its_hosts_pitches_and_is_no_buffer() {
-    let (rig, mut host) = (Rig::cuda(), Vec::from_iter(0..48u8));
-    let (context, queue, flags) = (rig.context, rig.queue, UR_MEM_FLAG_ALLOC_COPY_HOST_POINTER);
-    let solid = desc(UR_MEM_TYPE_IMAGE3D, [1, 2, 2]);
-    let spaced = ur_image_desc_t { rowPitch: 8, slicePitch: 24, ..solid };
-    let first = made!(urMemImageCreate(context, flags, &BYTES, &spaced, target(&mut host)));
-    let second = made!(urMemImageCreate(context, 0u32, &BYTES, &solid, NO_DATA));
-    let (all, last) = (region(1, 2, 2), ur_rect_offset_t { x: 0, y: 1, z: 1 });
-    ok!(urEnqueueMemImageCopy(queue, first, second, START, START, all, 0u32, In::NULL, Out::NULL));
-    let (pixel, nines) = (region(1, 1, 1), &mut [9; 4]);
-    ok!(urEnqueueMemImageWrite(
-        queue,
-        second,
-        true,
-        last,
-        pixel,
-        0usize,
-        0usize,
-        target(nines),
-        0u32,
-        In::NULL,
-        Out::NULL
-    ));
-    let mut found = [0; 16];
-    assert_eq!(read(queue, second, all, &mut found), UR_RESULT_SUCCESS);
-    assert_eq!(found, [0, 1, 2, 3, 8, 9, 10, 11, 24, 25, 26, 27, 9, 9, 9, 9]);
-    assert_eq!(query!(usize, urMemGetInfo(first, UR_MEM_INFO_SIZE)), 16);
-    assert_eq!(query!(usize, urMemImageGetInfo(first, UR_IMAGE_INFO_SLICE_PITCH)), 8);
-
-    let (buffer, kernel) =
-        (made!(urMemBufferCreate(context, 0u32, 16usize, In::NULL)), rig.kernel(c"store", &[]));
-    assert_eq!(read(queue, buffer, all, &mut found), UR_RESULT_ERROR_INVALID_MEM_OBJECT);
-    let as_buffer = call!(urMemBufferPartition(
-        first,
-        0u32,
-        0u32,
-        &ur_buffer_region_t { stype: 0, pNext: NO_DATA, origin: 0, size: 4 },
-        &mut Handle::default()
-    ));
-    assert_eq!(as_buffer, UR_RESULT_ERROR_INVALID_BUFFER_SIZE);
-    assert_eq!(
-        call!(urKernelSetArgMemObj(kernel, 1u32, In::NULL, first)),
-        UR_RESULT_ERROR_ADAPTER_SPECIFIC
-    );
-    assert!(last_error().contains("4 × U8"), "{}", last_error());
-    [first, second, buffer].into_iter().for_each(|memory| ok!(urMemRelease(memory)));
-    ok!(urKernelRelease(kernel));
-}
-
-#[test]
-fn packed_pixels_are_kept_as_they_are() {
-    let (rig, flags) = (Rig::cuda(), UR_MEM_FLAG_USE_HOST_POINTER);
-    for (packed, width) in
-        [(UR_IMAGE_CHANNEL_TYPE_UNORM_SHORT_565, 2), (UR_IMAGE_CHANNEL_TYPE_INT_101010, 1)]
-    {
-        let (packed, mut found) = (format(UR_IMAGE_CHANNEL_ORDER_RGBA, packed), [0; 5]);
-        let image = made!(urMemImageCreate(
-            rig.context,
-            flags,
-            &packed,
-            &flat(width, 1),
-            target(&mut [1, 2, 3, 4])
-        ));
-        assert_eq!(
-            read(rig.queue, image, region(width as u64, 1, 1), &mut found),
-            UR_RESULT_SUCCESS
-        );
-        assert_eq!(found, [1, 2, 3, 4, 0]);
-        ok!(urMemRelease(image));
-    }
-}
-
-#[test]
-fn a_memory_object_moves_to_the_gpu_that_uses_it_until_its_array_is_given_out() {
-    let rig = Rig::cuda();
-    let double = rig.double.as_ref().unwrap();
-    double.kernel("store", |launch| {
-        let first = launch.texels(launch.arg(1))?.address;
-        launch.write(first, &[launch.read::<u32>(first, 1)?[0] * 10 + launch.arg::<u32>(0)])
-    });
-    let second = unsafe { strandline::doubles::open_cuda(&|name| double.resolve(name), 1) };
-    let devices = [rig.device, Device::new(second.unwrap()).unwrap().into_handle()];
-    let context: ur_context_handle_t = made!(urContextCreate(2u32, devices.as_ptr(), In::NULL));
-    let queues: [ur_queue_handle_t; 2] =
-        devices.map(|device| made!(urQueueCreate(context, device, In::NULL)));
-    let (mut on, mut sizes, mut binaries) = (devices, [PTX.len(); 2], [In::from(PTX.as_ptr()); 2]);
-    let (on, sizes, binaries) = (on.as_mut_ptr(), sizes.as_mut_ptr(), binaries.as_mut_ptr());
-    let program = made!(urProgramCreateWithBinary(context, 2u32, on, sizes, binaries, In::NULL));
-    ok!(urProgramBuild(context, program, In::NULL));
-    let kernel = made!(urKernelCreate(program, c"store".as_ptr()));
-    ok!(urProgramRelease(program));
-    let flags = UR_MEM_FLAG_USE_HOST_POINTER;
-    let image = made!(urMemImageCreate(context, flags, &WORDS, &flat(1, 1), target(&mut [0; 16])));
-    ok!(urKernelSetArgMemObj(kernel, 1u32, In::NULL, image));
-    for (digit, queue) in [(1u32, queues[1]), (2, queues[0]), (3, queues[1])] {
-        assert_eq!([set(kernel, 0, digit), launch(queue, kernel, [&[1], &[], &[]], &[])], [0; 2]);
-    }
-    let mut found = [0; 16];
-    assert_eq!((read(queues[0], image, region(1, 1, 1), &mut found), found[0]), (0, 123));
-    let array: usize = made!(urMemGetNativeHandle(image, devices[0]));
-    assert_eq!(launch(queues[1], kernel, [&[1], &[], &[]], &[]), UR_RESULT_ERROR_INVALID_OPERATION);
-    let twin =
-        made!(urMemImageCreateWithNativeHandle(array, context, &WORDS, &flat(1, 1), In::NULL));
-    found = [0; 16];
-    assert_eq!((read(queues[0], twin, region(1, 1, 1), &mut found), found[0]), (0, 123));
-
-    [twin, image].into_iter().for_each(|memory| ok!(urMemRelease(memory)));
-    ok!(urKernelRelease(kernel));
-    queues.into_iter().for_each(|queue| ok!(urQueueRelease(queue)));
-    ok!(urContextRelease(context));
-    devices[1].release().unwrap();
 }

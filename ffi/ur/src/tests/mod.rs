@@ -8,6 +8,7 @@ mod command_buffers;
 mod devices;
 mod events;
 mod faults;
+mod image_objects;
 mod images;
 mod launches;
 mod lifetimes;

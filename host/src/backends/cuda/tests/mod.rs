@@ -37,6 +37,7 @@ mod small_devices;
 mod sources;
 mod starting;
 mod streams;
+mod texture_failures;
 mod textures;
 mod timing;
 mod uploads;

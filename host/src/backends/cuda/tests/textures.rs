@@ -1,6 +1,4 @@
-//! Textures: their copies, order and lifetime, and what is refused. `sampling` has their pixels.
-
-use strandline_cuda_double::code;
+//! Textures: their copies, order and lifetime. `sampling` has their pixels.
 
 use super::*;
 use crate::backend::Tuning;
@@ -17,7 +15,6 @@ on_both!(
     a_recording_keeps_its_textures,
     launches_are_held_until_a_handle_is_given_out,
     a_callback_can_copy_and_launch,
-    bad_input_is_refused_by_name,
 );
 
 pub(super) const PTX: &str = include_str!("textures.ptx");
@@ -31,8 +28,8 @@ pub(super) const SHAPES: [Shape; 6] = [
     Shape::Cube(8),
 ];
 
-const ROW: Layout = Layout::new(Shape::D2(4, 1), Channel::U32, 1);
-const NEAREST: Sampler = Sampler::new(Filter::Nearest);
+pub(super) const ROW: Layout = Layout::new(Shape::D2(4, 1), Channel::U32, 1);
+pub(super) const NEAREST: Sampler = Sampler::new(Filter::Nearest);
 
 /// The `Kind` of `textures.cu` for a shape.
 pub(super) fn kind(shape: Shape) -> u32 {
@@ -64,19 +61,23 @@ fn noise(bytes: usize) -> Vec<u8> {
     std::iter::repeat_with(|| random.u8(..)).take(bytes).collect()
 }
 
-fn level<T: bytemuck::Pod>(queue: &Queue, texture: &Texture, level: u32) -> Result<Vec<T>> {
+pub(super) fn level<T: bytemuck::Pod>(
+    queue: &Queue,
+    texture: &Texture,
+    level: u32,
+) -> Result<Vec<T>> {
     let mut values = vec![T::zeroed(); texture.layout().level_bytes(level) / size_of::<T>()];
     queue.read_texels(&mut values, texture.level(level)?).map(|()| values)
 }
 
-struct Kernels {
+pub(super) struct Kernels {
     first_row: TypedKernel<(Samples, Writes<u32>)>,
     load_row: TypedKernel<(Loads, Writes<u32>)>,
-    bump: TypedKernel<(Stores, u32)>,
+    pub(super) bump: TypedKernel<(Stores, u32)>,
 }
 
 impl Kernels {
-    fn new(device: &Device) -> Result<Self> {
+    pub(super) fn new(device: &Device) -> Result<Self> {
         let module = device.load(&Source::image(PTX))?;
         // SAFETY: these are their parameters, and each work-item has its own word.
         unsafe {
@@ -96,13 +97,13 @@ impl Kernels {
         }
     }
 
-    fn bump(&self, queue: &Queue, texture: &mut Texture, level: u32) -> Result {
+    pub(super) fn bump(&self, queue: &Queue, texture: &mut Texture, level: u32) -> Result {
         let layout = texture.layout();
         let args = (texture.surface_mut(level)?, kind(layout.shape));
         queue.run(&self.bump, Range::exact(layout.extent(level)), args)
     }
 
-    fn first_row(&self, queue: &Queue, texture: &Texture) -> Result<Buffer<u32>> {
+    pub(super) fn first_row(&self, queue: &Queue, texture: &Texture) -> Result<Buffer<u32>> {
         let mut row = Buffer::zeroed(queue, 4)?;
         queue.run(&self.first_row, Range::exact(4), (texture.sampled(NEAREST)?, &mut row))?;
         Ok(row)
@@ -324,100 +325,6 @@ fn a_callback_can_copy_and_launch(device: &Device) -> Result {
     Ok(())
 }
 
-fn bad_input_is_refused_by_name(device: &Device) -> Result {
-    #[track_caller]
-    fn invalid<T>(result: Result<T>, words: &[&str]) {
-        refused(result, ErrorKind::InvalidValue, words);
-    }
-    let (queue, limits) = (in_order(device)?, device.hardware()?.textures.unwrap());
-    let bytes = |shape| Layout::new(shape, Channel::U8, 1);
-    let (widest, deepest) = (limits.d2[0], limits.d3[2]);
-    for (layout, words) in [
-        (
-            bytes(Shape::D2(widest + 1, 1)),
-            [&*format!("D2({}, 1)", widest + 1), &*format!("D2({widest},")],
-        ),
-        (bytes(Shape::D3(1, 1, usize::MAX)), ["18446744073709551615", &*format!(", {deepest})")]),
-        (bytes(Shape::D2(widest, 1)).with_levels(2), ["a mipmap", "limit"]),
-        (bytes(Shape::Layers1D(4, 0)), ["empty", "Layers1D(4, 0)"]),
-        (bytes(Shape::Layers2D(7, 4, 100)).with_levels(4), ["1 to 3 levels", "not 4"]),
-        (bytes(Shape::D1(4)).with_levels(0), ["1 to 3 levels", "not 0"]),
-        (bytes(Shape::Cube(4)).with_gather(), ["gathering", "Cube(4)"]),
-        (Layout::new(Shape::D1(4), Channel::F32, 3), ["3 channels", "1, 2 or 4"]),
-    ] {
-        invalid(Texture::zeroed(&queue, layout), &words);
-    }
-    invalid(Texture::pitched(&queue, bytes(Shape::Cube(4))), &["pitched", "Cube(4)"]);
-    invalid(Texture::pitched(&queue, bytes(Shape::D2(usize::MAX, 2))), &["pitched", "limit"]);
-    invalid(Texture::from_slice(&queue, ROW, &[0u8; 15]), &["15 bytes", "of 16"]);
-    // SAFETY: it is refused.
-    let bare = |at, pitch| unsafe { Texture::from_address(device, ROW, (Address(at), pitch), ()) };
-    invalid(bare(512, 40), &["40 bytes", "multiple of 32"]);
-    invalid(bare(520, 32), &["0x208", "512"]);
-    let wide = Texture::zeroed(&queue, bytes(Shape::D1(limits.d1)))?;
-    assert_eq!(wide.surface(0).is_ok(), limits.d1 <= limits.surface_1d);
-
-    let (mut words, mut buffer) =
-        (Texture::zeroed(&queue, ROW)?, Buffer::<u32>::zeroed(&queue, 5)?);
-    let floats =
-        Texture::zeroed(&queue, Layout::new(Shape::D2(4, 2), Channel::F32, 1).with_levels(2))?;
-    invalid(floats.level(2), &["no level 2", "has 2"]);
-    invalid(floats.surface(2), &["no level 2"]);
-    invalid(floats.level(1)?.region([1, 0, 0], [2, 1, 1]), &["[1, 0, 0]", "within [2, 1, 1]"]);
-    invalid(floats.level(0)?.region([usize::MAX, 0, 0], [2, 1, 1]), &["within"]);
-    invalid(floats.as_slice::<u8>(), &["pitched"]);
-    invalid(queue.copy_texels(&mut words, &floats), &["1 × F32", "1 × U32"]);
-    invalid(queue.copy_texels(&mut words, &buffer), &["16 bytes", "has 20"]);
-    invalid(queue.read_texels(&mut [0u32; 3], &words), &["16 bytes", "has 12"]);
-    invalid(queue.write_texels(&mut buffer, &[0u32; 5]), &["neither"]);
-    let half = |x| words.level(0).and_then(|all| all.region([x, 0, 0], [2, 1, 1]));
-    // SAFETY: this thread alone has the texture, and the bare rows are refused.
-    unsafe {
-        invalid(queue.copy_texels(half(0)?.assume_mut(), &words), &["[4, 1, 1]", "[2, 1, 1]"]);
-        invalid(queue.copy_texels(half(0)?.assume_mut(), half(1)?), &["overlap"]);
-        invalid(
-            queue.copy_texels(half(0)?.assume_mut(), Texels::at(Address(8), 7, 1)),
-            &["7 bytes", "of 8"],
-        );
-        queue.copy_texels(half(0)?.assume_mut(), half(2)?)?;
-    }
-    queue.write_texels(words.level_mut(0)?.region([4, 0, 0], [0, 1, 1])?, &[0u32; 0])?;
-
-    let unit = NEAREST.with_normalized_coordinates();
-    invalid(words.sampled(Sampler::new(Filter::Linear)), &["linear", "U32"]);
-    invalid(words.sampled(NEAREST.with_normalized_values()), &["8 and 16", "U32"]);
-    invalid(words.sampled(NEAREST.with_addressing(Addressing::Wrap)), &["Wrap", "coordinates"]);
-    invalid(floats.sampled(NEAREST), &["2 levels", "coordinates"]);
-    invalid(floats.sampled(Sampler { level_range: (f32::NAN, 1.0), ..unit }), &["NaN"]);
-    invalid(floats.sampled(Sampler { anisotropy: 17, ..unit }), &["17", "16"]);
-    invalid(floats.sampled(Sampler { seamless: true, ..unit }), &["cube", "D2(4, 2)"]);
-
-    let (kernels, cpu) = (Kernels::new(device)?, in_order(&Device::open(BackendKind::Cpu, 0)?)?);
-    let outside = queue.run(&kernels.bump, Range::exact(5), (words.surface_mut(0)?, 1));
-    refused(outside, ErrorKind::InvalidArguments, &["extent: [4, 1, 1]"]);
-    refused(Texture::zeroed(&cpu, ROW), ErrorKind::Unsupported, &["no textures"]);
-    invalid(cpu.read_texels(&mut [0u32; 4], &words), &["a texture of"]);
-    assert_eq!(level::<u32>(&queue, &words, 0)?, [0; 4]);
-    Ok(())
-}
-
-#[test]
-fn a_failed_write_fails_its_readers_until_all_is_overwritten() -> Result {
-    over_double(|_, device| {
-        let (queue, other) = (in_order(device)?, device.queue(QueueFlags::OUT_OF_ORDER)?);
-        let (mut texture, kernels) = (Texture::zeroed(&queue, ROW)?, Kernels::new(device)?);
-        queue.callback(|| panic!("no pixels"))?;
-        kernels.bump(&queue, &mut texture, 0)?;
-        refused(queue.finish(), ErrorKind::CallbackPanicked, &["no pixels"]);
-        refused(level::<u32>(&other, &texture, 0), ErrorKind::CallbackPanicked, &["no pixels"]);
-        let row = kernels.first_row(&other, &texture).and_then(|row| other.to_vec(&row));
-        refused(row, ErrorKind::CallbackPanicked, &["no pixels"]);
-        other.write_texels(&mut texture, &[1, 2, 3, 4])?;
-        assert_eq!(level::<u32>(&other, &texture, 0)?, [1, 2, 3, 4]);
-        Ok(())
-    })
-}
-
 #[test]
 fn a_handle_in_a_table_is_ordered_where_it_is_declared() -> Result {
     over_double(|double, device| {
@@ -434,54 +341,4 @@ fn a_handle_in_a_table_is_ordered_where_it_is_declared() -> Result {
         assert_eq!(double.calls("cuTexObjectCreate"), 1);
         Ok(())
     })
-}
-
-#[test]
-fn dropped_textures_make_room() -> Result {
-    over(Config { memory_bytes: 64 << 20, ..Config::default() }, |_, device| {
-        let (queue, wait) = (in_order(device)?, kernel(device, "pause")?);
-        let large = Layout::new(Shape::D2(4096, 2560), Channel::U32, 1);
-        // SAFETY: only a texel that has been written is read.
-        let make = || unsafe { Texture::uninit(device, large) };
-        for round in 0..4 {
-            let (mut texture, word) = (make()?, Buffer::from_slice(&queue, &[round])?);
-            refused(make(), ErrorKind::OutOfMemory, &["cuArray3DCreate"]);
-            pause(&queue, &wait, Duration::from_millis(20))?;
-            queue.copy_texels(texture.level_mut(0)?.region([0; 3], [1; 3])?, &word)?;
-            drop(texture);
-            if round % 2 == 0 {
-                Buffer::<u8>::zeroed(&queue, 40 << 20)?;
-            }
-        }
-        Ok(())
-    })
-}
-
-#[test]
-fn whichever_call_fails_no_texture_leaks() {
-    fn tour(double: &Double) -> Result {
-        let device = open(double, 0)?;
-        let (queue, kernels) = (in_order(&device)?, Kernels::new(&device)?);
-        let mut levels =
-            Texture::zeroed(&queue, Layout { shape: Shape::D2(8, 1), ..ROW }.with_levels(2))?;
-        let mut pitched = Texture::pitched(&queue, ROW)?;
-        kernels.bump(&queue, &mut levels, 1)?;
-        queue.copy_texels(&mut pitched, levels.level(1)?)?;
-        assert_eq!(queue.to_vec(&kernels.first_row(&queue, &pitched)?)?, [0, 1, 2, 3]);
-        assert_eq!(level::<u32>(&queue, &Texture::from_slice(&queue, ROW, &[5; 4])?, 0)?, [5; 4]);
-        Ok(())
-    }
-    for code in [code::OUT_OF_MEMORY, code::ILLEGAL_ADDRESS] {
-        for nth in 0.. {
-            let double = double(Config::default());
-            double.fail_nth_call(nth, code);
-            let outcome = tour(&double);
-            println!("call {nth} returned {code}: {outcome:?}");
-            double.assert_clean();
-            if double.cancel_failure() {
-                assert!(outcome.is_ok() && nth > 50);
-                break;
-            }
-        }
-    }
 }
