@@ -137,10 +137,9 @@ fn an_event_that_is_dropped_while_it_is_held_is_never_recorded() -> Result {
         let (open, wait) = gate();
         let wait = std::sync::Mutex::new(Some(wait));
         double.kernel("store", move |launch| {
-            wait.lock()
-                .unwrap()
-                .take_if(|_| launch.arg::<u32>(2) == 2)
-                .map_or(Ok(()), |wait| Ok(wait()))
+            let held = wait.lock().unwrap().take_if(|_| launch.arg::<u32>(2) == 2);
+            held.into_iter().for_each(|wait| wait());
+            Ok(())
         });
         let kept = launch(1)?.clone();
         let last = launch(2)?;
