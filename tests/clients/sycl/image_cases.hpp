@@ -236,6 +236,31 @@ inline void image_mipmaps() {
       });
 }
 
+inline void image_anisotropy() {
+  using namespace images;
+  auto queue = in_order_queue();
+  Descriptor desc({32, 32}, 1, Type::fp32, bindless::image_type::mipmap, 4);
+  bindless::image_mem memory(desc, queue);
+  for (unsigned level = 0; level < 4; ++level) {
+    std::vector<float> flat(32 * 32, level);
+    auto part = desc.get_mip_level_desc(level);
+    queue.ext_oneapi_copy(flat.data(), memory.get_mip_level_mem_handle(level), part).wait();
+  }
+  // A footprint of 4 pixels by 1 is read from level 2, or as several samples of level 0.
+  for (auto [ratio, level] : {std::pair{1.f, 2.f}, {16.f, 0.f}}) {
+    Sampler sampler(Addressing::repeat, normalized, Filter::linear, Filter::nearest, 0, 3, ratio);
+    auto image = bindless::create_image(memory, sampler, desc, queue);
+    check_reads(
+        "anisotropy " + std::to_string(ratio), queue, Plane(sides(desc)).places(2, 0), blend_error,
+        [=](sycl::float4 at) {
+          sycl::float2 across(4.f / 32, 0), down(0, 1.f / 32);
+          return bindless::sample_mipmap<float>(image, sycl::float2(at[0], at[1]), across, down);
+        },
+        [level = level](sycl::float4) { return level; });
+    bindless::destroy_image_handle(image, queue);
+  }
+}
+
 inline void image_cube_maps() {
   using namespace images;
   auto queue = in_order_queue();

@@ -32,6 +32,7 @@ int main(int argc, char **argv) {
                        CASE(image_renderer_textures),
                        CASE(image_lines_and_layers),
                        CASE(image_mipmaps),
+                       CASE(image_anisotropy),
                        CASE(image_cube_maps),
                        CASE(image_gathers),
                        CASE(image_in_plain_usm),
