@@ -100,7 +100,8 @@ impl<R: Outcome> Submit<'_, R> {
                 |order| launch(&order, kernel, range, grouping, args, check, keep),
             );
             placed.map(|((), submitted_ns)| {
-                R::new(|| Event::new(queue, Issued::new(&queue.raw().shard, kept, submitted_ns)))
+                let issued = || Issued::new(&queue.raw().shard, kept, submitted_ns);
+                R::new(|| Event::with_own_marker(queue, issued()))
             })
         };
         launched.map_err(|error| named(kernel, error))

@@ -31,8 +31,6 @@ pub(crate) struct Probe {
     pub(crate) mark: Mark,
     /// The count of its layer's `sends` from which the driver has the marker.
     pub(crate) sent_by: u64,
-    /// Whether a lane may hold the marker, and only the event needs it.
-    pub(crate) is_optional: bool,
 }
 
 impl Device {

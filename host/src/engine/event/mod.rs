@@ -121,7 +121,13 @@ impl Times {
 impl Event {
     #[inline]
     pub(crate) fn new(queue: &Queue, issued: Issued) -> Self {
-        let owns_marker = issued.probe.is_some_and(|probe| probe.is_optional).into();
+        Self { source: Source::Issued(issued), queue: queue.clone(), owns_marker: false.into() }
+    }
+
+    /// The event of a command that would otherwise have no marker, as a write or a copy of buffers may.
+    #[inline]
+    pub(crate) fn with_own_marker(queue: &Queue, issued: Issued) -> Self {
+        let owns_marker = queue.raw().batched.is_some().into();
         Self { source: Source::Issued(issued), queue: queue.clone(), owns_marker }
     }
 

@@ -161,12 +161,7 @@ fn offer(
     let upload = if let Origin::Upload(transfer) = origin { Some(transfer) } else { None };
     let issued = layer.offer(batched, (stream, own.stream), (launch, upload), offer);
     let issued = issued.inspect_err(|&error| order.device.blame(name, error));
-    let mut ticket = turn.end(open, issued, Work::Kernel)?;
-    if let Some(probe) = &mut ticket.probe {
-        // A write or a copy of buffers has a marker for their sake too.
-        probe.is_optional = matches!(origin, Origin::User(_) | Origin::Upload(_))
-            && order.observe == Observe::Event;
-    }
+    let ticket = turn.end(open, issued, Work::Kernel)?;
     match company {
         Company::None => {}
         Company::Run => {

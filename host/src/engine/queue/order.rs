@@ -236,8 +236,7 @@ impl Order<'_> {
         let shard = &*self.queue.shard;
         let ticket = state.runtime.commit(&shard.layer, open);
         let mark = (self.observe != Observe::No).then(|| state.runtime.newest_mark(ticket.point));
-        let probe = |mark| Probe { mark, sent_by: shard.layer.next_send(), is_optional: false };
-        let probe = mark.flatten().map(probe);
+        let probe = mark.flatten().map(|mark| Probe { mark, sent_by: shard.layer.next_send() });
         Ticket { point: shard.counted(ticket.point), timing: ticket.timing, probe }
     }
 }
