@@ -35,7 +35,7 @@ pub const ROWS: &[Row] = &[
 ];
 
 const LAUNCHES: u32 = 10_000;
-const ROUNDS: u32 = 11;
+const ROUNDS: u32 = 41;
 
 /// What `advance` in `kernels.cu` computes.
 pub fn advance(value: u32, by: u32) -> u32 {
@@ -52,7 +52,7 @@ pub fn sustained(gpu: &impl Contest, flags: QueueFlags) -> Result<Timings> {
 }
 
 pub fn round_trip(gpu: &Gpu, flags: QueueFlags) -> Result<Timings> {
-    steps(gpu, flags, 41, 500, 1)
+    steps(gpu, flags, ROUNDS, 500, 1)
 }
 
 /// Rounds of `bursts` bursts of `launches` launches, with a wait after each burst.
