@@ -28,7 +28,7 @@ pub(crate) struct Storage {
     /// Each handle that has been made, with what it shows and how.
     views: Mutex<Vec<(TexelMemory, TextureView, u64)>>,
     keeper: Option<Keeper>,
-    /// Set once the program has dropped it, so that an allocation that lacks room waits for it.
+    /// Set once neither the program nor a recording has it, so that an allocation that lacks room waits for it.
     retiring: OnceLock<Retiring>,
 }
 
@@ -106,10 +106,6 @@ impl Storage {
         record.exposure = Exposure::new(false);
         (storage, record)
     }
-
-    pub(crate) fn note_dropped(&self) {
-        self.retiring.get_or_init(|| Retiring::new(&self.device));
-    }
 }
 
 impl Drop for Storage {
@@ -127,12 +123,13 @@ impl Drop for Storage {
     }
 }
 
-/// The last owner of a [`Storage`].
-struct Kept(Option<Arc<Storage>>);
+/// The last owner of a [`Storage`]. It can be dropped while work uses that.
+pub(super) struct Kept(Option<Arc<Storage>>);
 
 impl Drop for Kept {
     fn drop(&mut self) {
         if let Some(storage) = self.0.take() {
+            storage.retiring.get_or_init(|| Retiring::new(&storage.device));
             storage.device.clone().retire_in_background(storage);
         }
     }

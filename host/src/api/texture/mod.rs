@@ -249,12 +249,6 @@ impl Texture {
     }
 }
 
-impl Drop for Texture {
-    fn drop(&mut self) {
-        self.storage.note_dropped();
-    }
-}
-
 impl fmt::Debug for Texture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Texture").field(&self.layout()).field(&self.storage.memory).finish()

@@ -19,6 +19,7 @@ use crate::base::spin::SpinLock;
 use crate::engine::batch::Exposure;
 use crate::engine::device::{CALLBACK_PATIENCE, Points};
 use crate::engine::pool::Home;
+use crate::engine::texture::Kept;
 use crate::{Address, Deadline, Device, PoolRef, Result};
 use strandline_core::Claims;
 
@@ -273,7 +274,8 @@ impl Drop for Allocation {
         if let Some(whole) = &self.whole {
             whole.history.absorb(&mut self.history);
         }
-        if let Some((owner, device)) = self.foreign.take() {
+        // A texture waits for all work so far. Were it to wait for its uses first, that would take in later work.
+        if let Some((owner, device)) = self.foreign.take_if(|(owner, _)| !owner.is::<Kept>()) {
             let mut uses = Points::new();
             self.history.drain(|point| uses.push(point));
             device.retire_after(uses, owner);

@@ -104,6 +104,46 @@ fn a_failed_write_fails_its_readers_until_all_is_overwritten() -> Result {
 }
 
 #[test]
+fn a_dropped_texture_waits_for_no_later_work() -> Result {
+    over_double(|_, device| {
+        let (queue, later) = (in_order(device)?, in_order(device)?);
+        let (lender, (owner, is_owned)) = (Texture::pitched(&queue, ROW)?, channel::<()>());
+        let (rows, kernels) = ((lender.as_slice::<u8>()?.address(), 512), Kernels::new(device)?);
+        // SAFETY: `lender` has those rows, and is only read after its zeroing.
+        let texture = unsafe { Texture::from_address(device, ROW, rows, owner) }?;
+        let (slow, _loaded) = (kernel(device, "pause")?, kernels.first_row(&queue, &texture)?);
+        pause(&queue, &slow, Duration::from_millis(100))?;
+        let _row = kernels.first_row(&queue, &texture)?;
+        drop(texture);
+        let (_opener, wait) = gate();
+        later.callback(wait)?;
+        let gone = is_owned.recv_timeout(Duration::from_secs(10));
+        assert_eq!(gone, Err(std::sync::mpsc::RecvTimeoutError::Disconnected));
+        Ok(())
+    })
+}
+
+#[test]
+fn no_allocation_waits_for_a_texture_that_a_recording_keeps() -> Result {
+    over(Config { memory_bytes: 64 << 20, ..Config::default() }, |_, device| {
+        let (queue, kernels) = (in_order(device)?, Kernels::new(device)?);
+        let mut recorder = crate::Recorder::out_of_order(device);
+        let mut texture = Texture::from_slice(&queue, ROW, &[0; 4])?;
+        recorder.record().run(&kernels.bump, Range::exact(4), (texture.surface_mut(0)?, 1))?;
+        drop(texture);
+        let (opener, opened) = channel::<()>();
+        let (tell, outcome) = channel();
+        queue.callback(move || _ = tell.send(opened.recv_timeout(Duration::from_secs(10))))?;
+        let huge = Layout::new(Shape::D2(8192, 8192), Channel::U32, 1);
+        // SAFETY: it is refused.
+        refused(unsafe { Texture::uninit(device, huge) }, ErrorKind::OutOfMemory, &[]);
+        let _ = opener.send(());
+        assert_eq!(outcome.recv(), Ok(Ok(())), "the refusal waited for the device");
+        Ok(())
+    })
+}
+
+#[test]
 fn dropped_textures_make_room() -> Result {
     over(Config { memory_bytes: 64 << 20, ..Config::default() }, |_, device| {
         let (queue, wait) = (in_order(device)?, kernel(device, "pause")?);
