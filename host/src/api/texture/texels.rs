@@ -45,9 +45,10 @@ impl<'a> Region<'a> {
 
     pub(super) fn buffer_use(&self, access: Access) -> BufferUse<'a> {
         let layout = self.texture.layout();
-        // The slice of a pitched texture also has the bytes between its rows.
         let is_all = layout.levels == 1 && self.extent == layout.extent(0);
-        let overwrites = access == Access::Write && is_all && self.texture.pitch_bytes().is_none();
+        // The slice of a pitched texture also has any bytes between its rows.
+        let has_gaps = self.texture.allocation.bytes > layout.level_bytes(0) as u64;
+        let overwrites = access == Access::Write && is_all && !has_gaps;
         BufferUse { overwrites, ..self.texture.allocation.whole(access) }
     }
 }

@@ -104,6 +104,30 @@ fn a_failed_write_fails_its_readers_until_all_is_overwritten() -> Result {
 }
 
 #[test]
+fn a_failure_goes_with_a_write_of_all_rows_unless_a_slice_has_more() -> Result {
+    over_double(|_, device| {
+        let (queue, other) = (in_order(device)?, device.queue(QueueFlags::OUT_OF_ORDER)?);
+        let (wide, lender) =
+            (Layout { shape: Shape::D2(128, 1), ..ROW }, Texture::pitched(&queue, ROW)?);
+        let rows = (lender.as_slice::<u8>()?.address(), 512);
+        queue.finish()?;
+        // SAFETY: the owner has those rows, and nothing else uses them.
+        let foreign = unsafe { Texture::from_address(device, ROW, rows, lender) }?;
+        let (tight, gapped) = (Texture::pitched(&queue, wide)?, Texture::pitched(&queue, ROW)?);
+        for (mut texture, recovers) in [(foreign, true), (tight, true), (gapped, false)] {
+            let ones = vec![1u32; texture.layout().extent(0)[0]];
+            let source = Buffer::from_slice(&queue, &ones)?;
+            queue.callback(|| panic!("no pixels"))?;
+            queue.copy_texels(&mut texture, &source)?;
+            refused(queue.finish(), ErrorKind::CallbackPanicked, &["no pixels"]);
+            let read = other.write_texels(&mut texture, &ones).and(level(&other, &texture, 0));
+            assert_eq!(read.ok(), recovers.then_some(ones), "{texture:?}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn a_dropped_texture_waits_for_no_later_work() -> Result {
     over_double(|_, device| {
         let (queue, later) = (in_order(device)?, in_order(device)?);
