@@ -170,9 +170,11 @@ entry_points! {
     fn urMemGetNativeHandle(
         buffer: ur_mem_handle_t, device: ur_device_handle_t, native: Out<ur_native_handle_t>
     ) {
-        let (buffer, device) = (buffer.get()?, device.optional().map(|device| &**device));
+        let (buffer, device) = (buffer.get()?, device.optional());
         native.check()?;
-        native.set(buffer.image().map_or(Ok(buffer.address.0), |image| image.native(device))? as usize)
+        let Some(image) = buffer.image() else { return native.set(buffer.address.0 as usize) };
+        device.map(|device| buffer.context.index_of(device)).transpose()?;
+        native.set(image.native(device.map(|device| &**device))? as usize)
     }
 
     /// The buffer reaches from the address to the end of its allocation.

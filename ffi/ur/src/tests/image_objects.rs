@@ -124,6 +124,12 @@ fn a_memory_object_moves_to_the_gpu_that_uses_it_until_its_array_is_given_out() 
     ok!(urProgramBuild(context, program, In::NULL));
     let kernel = made!(urKernelCreate(program, c"store".as_ptr()));
     ok!(urProgramRelease(program));
+    let apart = made!(urMemImageCreate(rig.context, 0u32, &WORDS, &flat(1, 1), NO_DATA));
+    let outside = call!(urMemGetNativeHandle(apart, devices[1], &mut 0));
+    assert_eq!(outside, UR_RESULT_ERROR_INVALID_DEVICE, "that GPU is not of its context");
+    assert_eq!(read(rig.queue, apart, region(1, 1, 1), &mut [0; 16]), UR_RESULT_SUCCESS);
+    ok!(urMemRelease(apart));
+
     let flags = UR_MEM_FLAG_USE_HOST_POINTER;
     let image = made!(urMemImageCreate(context, flags, &WORDS, &flat(1, 1), target(&mut [0; 16])));
     ok!(urKernelSetArgMemObj(kernel, 1u32, In::NULL, image));
