@@ -8,7 +8,10 @@ use super::api::{Api, output};
 use super::listed::attribute;
 use super::sys::*;
 use super::texture_sys::*;
-use crate::backend::{DriverResult, RawStream, TexelCopy, TexelMemory, TextureView, Textures};
+use crate::Address;
+use crate::backend::{
+    DriverResult, RawStream, TexelCopy, TexelMemory, TextureView, Textures, Transfer,
+};
 use crate::hal::texture::{Addressing, Channel, Filter, Layout, Limits, Sampler, Shape};
 
 /// Every GPU that CUDA 12 runs on has surfaces as large as its textures, but for those of one axis.
@@ -178,6 +181,12 @@ fn side(memory: TexelMemory) -> (CUmemorytype, CUdeviceptr, CUarray, usize, usiz
     }
 }
 
+/// The address of a texel, unless it is in an array.
+fn first_byte(memory: TexelMemory, [x, y, z]: [usize; 3], texel_bytes: usize) -> Option<Address> {
+    let TexelMemory::Rows { address, pitch_bytes, plane_rows } = memory else { return None };
+    Some(address.offset((x * texel_bytes + (y + z * plane_rows) * pitch_bytes) as u64))
+}
+
 impl Textures for Cuda {
     fn texture_limits(&self) -> DriverResult<Limits> {
         if let Some(known) = self.texture_limits.get() {
@@ -250,6 +259,13 @@ impl Textures for Cuda {
 
     unsafe fn copy_texels(&self, stream: RawStream, copy: &TexelCopy) -> DriverResult {
         let TexelCopy { dst: (dst, to), src: (src, from), extent, texel_bytes } = *copy;
+        if let (Some(dst), Some(src), [width, 1, 1]) =
+            (first_byte(dst, to, texel_bytes), first_byte(src, from, texel_bytes), extent)
+            && let Ok(row) = Transfer::new(dst, src, (width * texel_bytes) as u64)
+        {
+            // One row needs no pitch, and may be longer than any.
+            return self.queue_copy(stream, &row);
+        }
         let (dst, src) = (side(dst), side(src));
         let copy = CUDA_MEMCPY3D {
             srcXInBytes: from[0] * texel_bytes,

@@ -342,3 +342,17 @@ fn a_handle_in_a_table_is_ordered_where_it_is_declared() -> Result {
         Ok(())
     })
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_row_that_is_longer_than_any_pitch_can_be_copied() -> Result {
+    on_gpu(|device| {
+        let (queue, width) = (in_order(device)?, (1 << 27) + 8);
+        let mut texture = Texture::pitched(&queue, Layout::new(Shape::D1(width), Channel::U32, 4))?;
+        queue.write_texels(texture.level_mut(0)?.region([width - 1, 0, 0], [1; 3])?, &[5u32; 4])?;
+        let mut last = [9u32; 8];
+        queue.read_texels(&mut last, texture.level(0)?.region([width - 2, 0, 0], [2, 1, 1])?)?;
+        assert_eq!(last, [0, 0, 0, 0, 5, 5, 5, 5]);
+        Ok(())
+    })
+}
