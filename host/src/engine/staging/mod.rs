@@ -175,11 +175,12 @@ impl Device {
     #[inline]
     pub(crate) fn stageable(&self, transfer: &Transfer) -> Option<Direction> {
         (transfer.bytes() >= MIN_COPY_BYTES).then_some(())?;
-        let plan = Plan::new(transfer, self.staging_limits(), 0)?;
-        let direction = self.backend().staging_direction(transfer)?;
-        let now_ns = self.staging().epoch.elapsed().as_nanos() as u64;
-        let mut all = self.staging().lanes.lock();
-        (all.limits.is_some() || all.demand.pays(&plan, now_ns)).then_some(direction)
+        let (staging, direction) = (self.staging(), self.backend().staging_direction(transfer)?);
+        let (now_ns, mut all) = (staging.epoch.elapsed().as_nanos() as u64, staging.lanes.lock());
+        // Counting the cores takes a tenth as long as the least of these copies, so it comes last.
+        let widest = Plan::new(transfer, Limits::for_cores(usize::MAX), 0)?;
+        let pays = all.limits.is_some() || all.demand.pays(&widest, now_ns);
+        (pays && all.limits().usable_threads() > 0).then_some(direction)
     }
 
     /// Does the whole of a [stageable](Self::stageable) copy, or none of it and returns `false`.
