@@ -55,7 +55,7 @@ impl Cuda {
             let is_next = |pair: &[Transfer]| {
                 side(&pair[1]).0.checked_sub(side(&pair[0]).0) == Some(step_bytes)
             };
-            let is_even = pitch_bytes <= self.max_pitch_bytes
+            let is_even = step_bytes <= self.max_pitch_bytes
                 && step_bytes.is_multiple_of(pitch_bytes)
                 && step_bytes / pitch_bytes >= first.rows
                 && planes.windows(2).all(is_next);
