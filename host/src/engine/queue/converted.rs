@@ -77,12 +77,13 @@ impl<'a> Order<'a> {
     /// # Safety
     /// The source is valid, and may be read now.
     pub(crate) unsafe fn small_upload(&self, transfer: &Transfer) -> Option<Result<Ticket>> {
-        let footprint = || Footprint::of_kernel(false).address(transfer.dst);
+        let (shard, footprint) =
+            (&self.queue.shard, || Footprint::of_kernel(false).address(transfer.dst));
+        // A batch gains nothing on an idle stream.
+        (self.queue.is_in_order() && shard.heads().next().is_some()).then_some(())?;
         let (converter, mut outcome) = (self.converter(footprint)?, None);
         // Another stream's kernel may fill the device until these bytes come, which only a copy can bring.
-        let is_alone = self.queue.is_in_order()
-            && self.device.own_heads().all(|head| self.queue.shard.owns(head.stream));
-        is_alone.then_some(())?;
+        self.device.own_heads().all(|head| shard.owns(head.stream)).then_some(())?;
         let kernel = Converted { name: "a copy", origin: Origin::Upload(transfer), footprint };
         let take = &mut |launch: &Launch<'_>| outcome = Some(self.converted(launch, &[], &kernel));
         // SAFETY: the caller's promise.

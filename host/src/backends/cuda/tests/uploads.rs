@@ -52,7 +52,7 @@ fn an_upload_is_a_copy_unless_it_is_held_and_no_other_stream_is_busy() -> Result
             assert_uploads(queue, count).map(|()| double.calls("cuMemcpyAsync") - before - 1)
         };
         let batched = batching(device, QueueFlags::SUBMISSION_BATCHED)?;
-        assert_eq!(copies(&batched, 100)?, 4, "the longest");
+        assert_eq!(copies(&batched, 100)?, 5, "the first, and the four longest");
         assert_eq!(copies(&batching(device, QueueFlags::empty())?, 1)?, 1);
         let flags = QueueFlags::SUBMISSION_BATCHED | QueueFlags::OUT_OF_ORDER;
         assert_eq!(copies(&batching(device, flags)?, 50)?, 50);
