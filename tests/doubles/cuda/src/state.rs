@@ -161,7 +161,10 @@ impl State {
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.dropped && self.live().contexts == 0
+        // A thread that has released the last context has yet to leave relaxed capture mode.
+        self.dropped
+            && self.live().contexts == 0
+            && self.threads.values().all(|it| it.capture_mode != RELAXED)
     }
 
     /// Notes a misuse, and gives `code` back.
