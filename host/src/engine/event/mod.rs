@@ -45,14 +45,14 @@ impl Clone for Event {
     #[inline]
     fn clone(&self) -> Self {
         self.share_marker();
-        Self { queue: self.queue.clone(), source: self.source.clone(), owns_marker: false.into() }
+        Self::of(&self.queue, self.source.clone(), false)
     }
 }
 
 impl Drop for Event {
     #[inline]
     fn drop(&mut self) {
-        if *self.owns_marker.get_mut() {
+        if self.owns_marker.load(Relaxed) {
             self.queue.raw().shard.forgo_event(self.point());
         }
     }
@@ -120,19 +120,23 @@ impl Times {
 
 impl Event {
     #[inline]
+    fn of(queue: &Queue, source: Source, owns_marker: bool) -> Self {
+        Self { queue: queue.clone(), source, owns_marker: AtomicBool::new(owns_marker) }
+    }
+
+    #[inline]
     pub(crate) fn new(queue: &Queue, issued: Issued) -> Self {
-        Self { source: Source::Issued(issued), queue: queue.clone(), owns_marker: false.into() }
+        Self::of(queue, Source::Issued(issued), false)
     }
 
     /// The event of a command that would otherwise have no marker, as a write or a copy of buffers may.
     #[inline]
     pub(crate) fn with_own_marker(queue: &Queue, issued: Issued) -> Self {
-        let owns_marker = queue.raw().batched.is_some().into();
-        Self { source: Source::Issued(issued), queue: queue.clone(), owns_marker }
+        Self::of(queue, Source::Issued(issued), queue.raw().batched.is_some())
     }
 
     pub(crate) fn promised(queue: &Queue, promise: Arc<OnceLock<Result<Issued>>>) -> Self {
-        Self { source: Source::Promised(promise), queue: queue.clone(), owns_marker: false.into() }
+        Self::of(queue, Source::Promised(promise), false)
     }
 
     /// For before its probe is copied to anything that may outlive it.
