@@ -91,7 +91,11 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub fn reserve(&mut self, kind: MemoryKind, bytes: u64) -> Address {
-        let cells: Vec<_> = (0..bytes + ALIGN_BYTES).map(|_| AtomicU8::new(FRESH_BYTE)).collect();
+        // Filled in one go, as a byte at a time takes seconds under a sanitizer.
+        let fresh =
+            Box::into_raw(vec![FRESH_BYTE; (bytes + ALIGN_BYTES) as usize].into_boxed_slice());
+        // SAFETY: it has just left its box, and an `AtomicU8` has the layout of a `u8`.
+        let cells = unsafe { Box::from_raw(fresh as *mut [AtomicU8]) }.into_vec();
         let start = if kind == MemoryKind::Device {
             DEVICE_BASE + self.device_extent_bytes
         } else {
