@@ -155,20 +155,6 @@ impl Lane {
         offer: Offer,
         now_ns: impl Fn() -> u64,
     ) -> DriverResult {
-        self.hold_or(outlet, launch, offer, now_ns, |stream| outlet.driver.launch(stream, launch))
-    }
-
-    /// As [`launch`](Self::launch), for one that stands for a cheaper command. If it is not held,
-    /// `at_once` queues that in its place.
-    #[inline]
-    pub fn hold_or(
-        &mut self,
-        outlet: Outlet<'_>,
-        launch: &Launch<'_>,
-        offer: Offer,
-        now_ns: impl Fn() -> u64,
-        at_once: impl FnOnce(RawStream) -> DriverResult,
-    ) -> DriverResult {
         let (adaptive, held) = (self.submission == Submission::Adaptive, self.held.launches());
         let hold = (!adaptive
             || self.pace.holds(now_ns(), offer.began_ns, self.is_empty(), &self.tuning))
@@ -188,7 +174,9 @@ impl Lane {
             false => self.send(outlet),
         };
         let goes_now = !hold || self.is_passing;
-        let outcome = made.and_then(|()| if goes_now { at_once(self.stream) } else { Ok(()) });
+        let outcome = made.and_then(|()| {
+            if goes_now { outlet.driver.launch(self.stream, launch) } else { Ok(()) }
+        });
         if adaptive {
             self.pace.resume(now_ns());
         }

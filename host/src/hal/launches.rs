@@ -11,16 +11,6 @@ pub trait AsLaunches {
     /// The same for a copy within this device's memory.
     fn copy_launch(&self, transfer: &Transfer, take: &mut dyn FnMut(&Launch<'_>));
 
-    /// The same for a short copy from ordinary memory to this device's, whose bytes the launch takes with it.
-    /// [`Driver::copy`](super::backend::Driver::copy) may get that copy in the launch's place, with the
-    /// queue's lock held, so give none on which it would block.
-    ///
-    /// # Safety
-    /// The source is valid, and if it is ordinary memory, nothing is writing it.
-    unsafe fn upload_launch(&self, transfer: &Transfer, take: &mut dyn FnMut(&Launch<'_>)) {
-        let _ = (transfer, take);
-    }
-
     /// As [`Graphs::capture`](super::backend::Graphs::capture), for work that will run once.
     fn capture_launches(
         &self,

@@ -8,7 +8,7 @@ use super::Order;
 use crate::base::role::in_gpu_callback;
 use crate::engine::staging::Bounced;
 use crate::hal::Location;
-use crate::{Address, Event, Outcome, Result, Submit, Transfer};
+use crate::{Address, Outcome, Result, Submit, Transfer};
 
 impl<R: Outcome> Submit<'_, R> {
     /// Copies between addresses, in one or two dimensions. With ordinary host memory on either
@@ -40,11 +40,8 @@ impl<R: Outcome> Submit<'_, R> {
         let place =
             move |order: Order<'_>, transfers: &[Transfer]| unsafe { order.copy_all(transfers) };
         if !in_gpu_callback() {
-            let Self { queue, after, deadline, .. } = self;
-            queue.join_other_native(deadline)?;
-            let issued =
-                queue.issue(after, deadline, R::OBSERVE, |order| place(order, transfers))?;
-            return Ok(R::new(|| Event::with_own_marker(queue, issued)));
+            self.queue.join_other_native(self.deadline)?;
+            return self.run_as(R::OBSERVE, |order| place(order, transfers));
         }
         let backend = self.queue.device().backend();
         let mut sides =

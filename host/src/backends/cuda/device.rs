@@ -29,9 +29,6 @@ pub(crate) struct Cuda {
     pub(crate) max_pitch_bytes: u64,
     /// Whether kernels find ordinary memory that was pinned at the host's address.
     pub(crate) reaches_registered: bool,
-    /// Whether it shares the host's memory as another core would, so that its copies can read ordinary
-    /// memory in their turn.
-    pub(super) is_coherent: bool,
     /// Ten times the major compute capability, plus the minor: 90 for `sm_90`.
     pub(crate) architecture: u32,
     pub(crate) version: Version,
@@ -93,7 +90,6 @@ impl Cuda {
             max_pitch_bytes: get(CU_DEVICE_ATTRIBUTE_MAX_PITCH)?.into(),
             reaches_registered: get(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)?
                 != 0,
-            is_coherent: get(CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED)? != 0,
             clock: Clock::new(Arc::clone(&context)),
             context,
             fill_kernel: OnceLock::new(),

@@ -19,9 +19,6 @@ use crate::backend::*;
 /// The most kernels that are read out of one capture.
 const MOST_KERNELS: usize = 16;
 
-/// The driver puts the bytes of an upload so short among its commands, and does not block.
-const MOST_UPLOAD_BYTES: u64 = 96;
-
 /// A launch, and its arguments.
 type Read = (Launch<'static>, Vec<u8>);
 
@@ -62,21 +59,6 @@ impl AsLaunches for Cuda {
                 take(launch);
                 Ok(())
             });
-        }
-    }
-
-    unsafe fn upload_launch(&self, transfer: &Transfer, take: &mut dyn FnMut(&Launch<'_>)) {
-        let Transfer { dst, src, row_bytes, rows, .. } = *transfer;
-        if rows == 1
-            && (1..=MOST_UPLOAD_BYTES).contains(&row_bytes)
-            && !self.is_coherent
-            && self.kind_at(src) == Ok(None)
-            && self.is_own_memory(dst, row_bytes)
-        {
-            let src = std::ptr::with_exposed_provenance(src.0 as usize);
-            // SAFETY: the caller's promise.
-            let bytes = unsafe { std::slice::from_raw_parts(src, row_bytes as usize) };
-            Fill::new(dst, row_bytes, bytes).iter().for_each(|fill| self.fill_launch(fill, take));
         }
     }
 

@@ -53,22 +53,6 @@ impl Cuda {
         (device as c_int == self.context.device).then_some(found)
     }
 
-    /// Whether so many `bytes` at `address` lie in one allocation of this device's own memory.
-    pub(super) fn is_own_memory(&self, address: Address, bytes: u64) -> bool {
-        let names = [
-            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-            CU_POINTER_ATTRIBUTE_IS_MANAGED,
-            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-        ];
-        self.attributes(address, names).is_ok_and(|[kind, managed, device, start, size]| {
-            (kind, managed, device as c_int)
-                == (CU_MEMORYTYPE_DEVICE.0.into(), 0, self.context.device)
-                && address.0 + bytes <= start + size
-        })
-    }
-
     /// The number of the GPU on which the allocation that holds `address` was made.
     pub(crate) fn ordinal_at(&self, address: Address) -> Option<usize> {
         self.kind_at(address).ok()??;

@@ -73,22 +73,17 @@ impl Drop for Batcher {
 pub(crate) struct Layer(Arc<Lanes>);
 
 impl Layer {
-    /// Holds or sends a launch of `queue`, on a stream that the device knows by `id`. One that stands for
-    /// an `upload` is sent as that.
+    /// Holds or sends a launch of `queue`, on a stream that the device knows by `id`.
     #[inline]
     pub(crate) fn offer(
         &self,
         queue: &Arc<Batched>,
         (stream, id): (RawStream, StreamId),
-        (launch, upload): (&Launch<'_>, Option<&Transfer>),
+        launch: &Launch<'_>,
         offer: Offer,
     ) -> DriverResult {
         self.0.with_new_lane(queue, stream, id, |lane, outlet| {
-            let at_once = |stream| match upload {
-                Some(upload) => outlet.driver.copy(stream, upload),
-                None => outlet.driver.launch(stream, launch),
-            };
-            lane.hold_or(outlet, launch, offer, || self.0.now_ns(), at_once)
+            lane.launch(outlet, launch, offer, || self.0.now_ns())
         })
     }
 

@@ -8,15 +8,15 @@ use super::{Launched, Order, Origin, Ticket};
 use crate::backend::{AsLaunches, CapturedLaunches, Launch, RawKernel};
 use crate::base::role::Role;
 use crate::engine::buffer::BufferUse;
-use crate::{Deadline, MemoryKind, Result, Transfer, WaitList};
+use crate::{Deadline, MemoryKind, Result, WaitList};
 
-struct Converted<'a, F> {
+struct Converted<F> {
     name: &'static str,
-    origin: Origin<'a>,
+    origin: Origin<'static>,
     footprint: F,
 }
 
-impl<F: Fn() -> Footprint> Launched for &Converted<'_, F> {
+impl<F: Fn() -> Footprint> Launched for &Converted<F> {
     fn name(&self) -> &str {
         self.name
     }
@@ -69,25 +69,6 @@ impl<'a> Order<'a> {
             }
             _ => {}
         }
-        outcome
-    }
-
-    /// Offers a short copy from ordinary memory to the queue's batch, as a launch that has its bytes.
-    ///
-    /// # Safety
-    /// The source is valid, and may be read now.
-    pub(crate) unsafe fn small_upload(&self, transfer: &Transfer) -> Option<Result<Ticket>> {
-        let (shard, footprint) =
-            (&self.queue.shard, || Footprint::of_kernel(false).address(transfer.dst));
-        // A batch gains nothing on an idle stream.
-        (self.queue.is_in_order() && shard.heads().next().is_some()).then_some(())?;
-        let (converter, mut outcome) = (self.converter(footprint)?, None);
-        // Another stream's kernel may fill the device until these bytes come, which only a copy can bring.
-        self.device.own_heads().all(|head| shard.owns(head.stream)).then_some(())?;
-        let kernel = Converted { name: "a copy", origin: Origin::Upload(transfer), footprint };
-        let take = &mut |launch: &Launch<'_>| outcome = Some(self.converted(launch, &[], &kernel));
-        // SAFETY: the caller's promise.
-        unsafe { converter.upload_launch(transfer, take) };
         outcome
     }
 

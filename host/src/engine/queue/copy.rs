@@ -165,13 +165,6 @@ impl Order<'_> {
     /// # Safety
     /// As for [`copy_raw_all`](crate::Submit::copy_raw_all).
     pub(crate) unsafe fn copy_all(&self, transfers: &[Transfer]) -> Result<Ticket> {
-        let as_upload = CopyFacts { ordinary_src: true, ..self.circumstances() }.route();
-        if let ([only], Some(Route { wait: WaitFor::Nothing, .. })) = (transfers, as_upload)
-            // SAFETY: the caller's promise, and by that route the driver would read the source now.
-            && let Some(sent) = unsafe { self.small_upload(only) }
-        {
-            return sent;
-        }
         let opened = self.open(Work::Transfer, &[])?;
         if self.copy_planes(&opened, transfers).inspect_err(|error| opened.gave_up(error))? {
             return Ok(opened.close());

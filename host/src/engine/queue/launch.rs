@@ -11,7 +11,7 @@ use crate::backend::{Driver, Launch, RawKernel};
 use crate::engine::batch::{Batchable, Batched};
 use crate::engine::buffer::BufferUses;
 use crate::engine::device::State;
-use crate::{Grouping, Result, Transfer};
+use crate::{Grouping, Result};
 
 /// A launch takes one more place on its stream for each so many bytes of arguments. CUDA's queue
 /// holds about 4 MB, of which a launch takes 1,600 bytes and its arguments, and blocks when full.
@@ -30,8 +30,6 @@ pub(crate) enum Origin<'a> {
     User(&'a Batchable),
     /// The back end's, for a small fill or copy.
     Helper,
-    /// The back end's, which has the bytes of this copy from ordinary memory.
-    Upload(&'a Transfer),
     /// A library's, whose capture began then.
     Library {
         began_ns: u64,
@@ -158,8 +156,7 @@ fn offer(
         offer.overlap =
             behind.fold(turn.buffers.overlap(own), |left, it| left.following(own.seq, it.seq));
     }
-    let upload = if let Origin::Upload(transfer) = origin { Some(transfer) } else { None };
-    let issued = layer.offer(batched, (stream, own.stream), (launch, upload), offer);
+    let issued = layer.offer(batched, (stream, own.stream), launch, offer);
     let issued = issued.inspect_err(|&error| order.device.blame(name, error));
     let ticket = turn.end(open, issued, Work::Kernel)?;
     match company {

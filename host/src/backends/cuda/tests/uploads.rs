@@ -1,4 +1,4 @@
-//! Short copies from ordinary memory to bare addresses, which ride in batches.
+//! Short copies from ordinary memory to bare addresses, on queues that batch.
 
 use super::*;
 use crate::backend::Tuning;
@@ -43,24 +43,17 @@ fn each_upload_has_the_bytes_that_its_source_had_at_the_call(device: &Device) ->
         .try_for_each(|flags| assert_uploads(&batching(device, flags)?, 3000))
 }
 
+/// Another queue's kernel may fill the device until the bytes come, which only a copy can then bring.
 #[test]
-fn an_upload_is_a_copy_unless_it_is_held_and_no_other_stream_is_busy() -> Result {
+fn an_upload_to_a_bare_address_is_never_a_kernel() -> Result {
     over_double(|double, device| {
-        let copies = |queue: &Queue, count| {
+        let batched = QueueFlags::SUBMISSION_BATCHED;
+        for flags in [QueueFlags::empty(), batched, batched | QueueFlags::OUT_OF_ORDER] {
             let before = double.calls("cuMemcpyAsync");
-            // One is that which reads the result.
-            assert_uploads(queue, count).map(|()| double.calls("cuMemcpyAsync") - before - 1)
-        };
-        let batched = batching(device, QueueFlags::SUBMISSION_BATCHED)?;
-        assert_eq!(copies(&batched, 100)?, 5, "the first, and the four longest");
-        assert_eq!(copies(&batching(device, QueueFlags::empty())?, 1)?, 1);
-        let flags = QueueFlags::SUBMISSION_BATCHED | QueueFlags::OUT_OF_ORDER;
-        assert_eq!(copies(&batching(device, flags)?, 50)?, 50);
-
-        let (other, (_opener, wait)) = (in_order(device)?, gate());
-        double.foreign_work(crate::cuda::export_stream(&other)? as u64, wait);
-        other.marker()?;
-        assert_eq!(copies(&batched, 50)?, 50);
+            assert_uploads(&batching(device, flags)?, 100)?;
+            // One more reads the result.
+            assert_eq!(double.calls("cuMemcpyAsync") - before, 101, "{flags}");
+        }
         Ok(())
     })
 }
