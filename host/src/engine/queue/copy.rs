@@ -88,12 +88,11 @@ impl Order<'_> {
         let (backend, buffer_uses) = (self.device.backend(), [buffer]);
         let opened = self.open(Work::Transfer, &buffer_uses)?;
         let direction = self.device.stageable(transfer);
-        let sleeps = self.queue.flags.contains(QueueFlags::LOW_POWER_EVENTS_SUPPORT_EXP);
         let facts = CopyFacts {
             empty: transfer.is_empty(),
             stageable: direction.is_some(),
             blocking: true,
-            own_wait: self.deadline != Deadline::NEVER || sleeps,
+            own_wait: self.needs_own_wait(),
             ..CopyFacts::default()
         };
         // SAFETY: both sides are borrowed until the copy is over.
@@ -222,9 +221,15 @@ impl Order<'_> {
         unsafe { self.follow_route(opened, transfer, facts, direction) }
     }
 
+    /// Whether a blocking copy has a deadline or must sleep, so that the driver's own wait will not do.
+    pub(super) fn needs_own_wait(&self) -> bool {
+        self.deadline != Deadline::NEVER
+            || self.queue.flags.contains(QueueFlags::LOW_POWER_EVENTS_SUPPORT_EXP)
+    }
+
     /// The facts that hold for any copy between bare addresses.
     #[inline]
-    fn circumstances(&self) -> CopyFacts {
+    pub(super) fn circumstances(&self) -> CopyFacts {
         CopyFacts {
             listed: !self.after.is_empty(),
             behind_callbacks: self.device.staging().has_callbacks(),
@@ -250,7 +255,7 @@ impl Order<'_> {
     }
 
     /// Waits as the core's route for these `facts` says, and tells what is then to move the bytes.
-    fn await_route(&self, opened: &Opened<'_>, facts: CopyFacts) -> Result<Via> {
+    pub(super) fn await_route(&self, opened: &Opened<'_>, facts: CopyFacts) -> Result<Via> {
         let (device, backend) = (self.device, self.device.backend());
         let asks = facts.blocking || facts.route().is_some_and(|it| it.wait != WaitFor::Nothing);
         let shared = if asks { backend.check_shared(opened.stream) } else { Ok(()) };

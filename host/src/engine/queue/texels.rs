@@ -1,15 +1,14 @@
 //! Copies to and from textures. Each is one call of the back end.
 
+use strandline_core::CopyFacts;
 use strandline_core::runtime::Work;
-use strandline_core::{CopyFacts, QueueFlags, WaitFor};
 
 use super::opened::Opened;
 use super::{Order, Ticket};
-use crate::backend::{DriverErrorKind, DriverResult, RawStream, TexelCopy, TexelMemory};
+use crate::Result;
+use crate::backend::{DriverResult, RawStream, TexelCopy, TexelMemory};
 use crate::base::error::insist;
-use crate::base::role::may_block;
 use crate::engine::buffer::BufferUse;
-use crate::{Deadline, Result};
 
 /// What the sides of a copy are, beside textures and buffers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,39 +50,18 @@ impl Order<'_> {
 
     /// Waits for what the core's route says that the driver would not.
     fn wait_to_copy(&self, opened: &Opened<'_>, copy: &TexelCopy, blocking: bool) -> Result {
-        let (device, backend) = (self.device, self.device.backend());
         let is_ordinary = |memory| match memory {
-            TexelMemory::Rows { address, .. } => backend.is_ordinary(address),
+            TexelMemory::Rows { address, .. } => self.device.backend().is_ordinary(address),
             _ => false,
         };
-        let shared = backend.check_shared(opened.stream);
-        let captured = shared.is_err_and(|error| error.kind == DriverErrorKind::Unavailable);
-        let sleeps = self.queue.flags.contains(QueueFlags::LOW_POWER_EVENTS_SUPPORT_EXP);
         let facts = CopyFacts {
             empty: copy.bytes() == 0,
             ordinary_src: is_ordinary(copy.src.0),
             ordinary_dst: is_ordinary(copy.dst.0),
             blocking,
-            own_wait: self.deadline != Deadline::NEVER || sleeps,
-            listed: !self.after.is_empty(),
-            behind_callbacks: device.staging().has_callbacks(),
-            in_callback: may_block().is_err(),
-            captured,
-            ..CopyFacts::default()
+            own_wait: self.needs_own_wait(),
+            ..self.circumstances()
         };
-        let route = facts.route();
-        if !captured || route.is_none() {
-            shared.map_err(|error| device.driver_failed(error))?;
-        }
-        let waited = match route.map(|route| route.wait) {
-            None => may_block(),
-            Some(WaitFor::Nothing) => Ok(()),
-            Some(WaitFor::WaitList) => {
-                self.listed().try_for_each(|it| device.wait(it, self.deadline))
-            }
-            Some(WaitFor::Dependencies) if blocking => opened.wait(self.deadline),
-            Some(WaitFor::Dependencies) => device.wait(opened.begun, self.deadline),
-        };
-        waited.inspect_err(|error| opened.gave_up(error))
+        self.await_route(opened, facts).map(drop).inspect_err(|error| opened.gave_up(error))
     }
 }
