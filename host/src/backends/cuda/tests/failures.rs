@@ -40,6 +40,10 @@ fn tour(double: &Double) -> Result {
 
 #[test]
 fn whichever_call_fails_nothing_leaks_or_hangs() {
+    fail_each_call_of(tour);
+}
+
+pub(super) fn fail_each_call_of(tour: fn(&Double) -> Result) {
     for code in [code::OUT_OF_MEMORY, code::ILLEGAL_ADDRESS] {
         for nth in 0.. {
             let double = double(Config::default());

@@ -1,7 +1,5 @@
 //! Textures that are refused, or meet a failed command, a failed call or a full device.
 
-use strandline_cuda_double::code;
-
 use super::textures::{Kernels, NEAREST, ROW, level};
 use super::*;
 use crate::Address;
@@ -202,17 +200,5 @@ fn whichever_call_fails_no_texture_leaks() {
         assert_eq!(level::<u32>(&queue, &Texture::from_slice(&queue, ROW, &[5; 4])?, 0)?, [5; 4]);
         Ok(())
     }
-    for code in [code::OUT_OF_MEMORY, code::ILLEGAL_ADDRESS] {
-        for nth in 0.. {
-            let double = double(Config::default());
-            double.fail_nth_call(nth, code);
-            let outcome = tour(&double);
-            println!("call {nth} returned {code}: {outcome:?}");
-            double.assert_clean();
-            if double.cancel_failure() {
-                assert!(outcome.is_ok() && nth > 50);
-                break;
-            }
-        }
-    }
+    super::failures::fail_each_call_of(tour);
 }
